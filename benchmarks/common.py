@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tdt_deploy import Data, records
+from tdt_deploy import Data, storage
 from tdt_deploy.cli.output import show_table
 from tdt_deploy.measure.environment import describe_environment
 from tdt_deploy.model.checkpoint import save_checkpoint
 from tdt_deploy.model.seeded import SMALL, seeded_network
-from tdt_deploy.training.simulate import simulate
+from tdt_deploy.simulator.recordings import simulate
 
 Row = dict[str, str | float | int | None]
 
@@ -53,4 +53,4 @@ def run(description: str, measure: Callable[[Setup], list[Row]]) -> None:
 def report(rows: list[Row], path: str | None) -> None:
     show_table(list(rows[0]), [["" if cell is None else str(cell) for cell in row.values()] for row in rows])
     if path:
-        records.write_json(path, {"format": 1, "environment": describe_environment(), "rows": rows})
+        storage.write_json(path, {"format": 1, "environment": describe_environment(), "rows": rows})

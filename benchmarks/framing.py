@@ -23,8 +23,8 @@ from tdt_deploy.events.sensor import SENSOR_3ET
 from tdt_deploy.events.slicer import Slicer
 from tdt_deploy.events.source import CHUNK_EVENTS, columns_of
 from tdt_deploy.measure.environment import describe_environment
-from tdt_deploy.records import write_json
 from tdt_deploy.spec import SLICE_US, Representation
+from tdt_deploy.storage import write_json
 
 TARGET_EVENTS_PER_S = 20e6
 MAX_BURST_MS = 5

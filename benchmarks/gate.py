@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from tdt_deploy import records
+from tdt_deploy import storage
 from tdt_deploy.cli.bench import show_results
 from tdt_deploy.errors import TdtError
 from tdt_deploy.files import write_atomic
@@ -108,7 +108,7 @@ def record_budget(results: Results) -> None:
             f'engine = "{result.engine}"',
             f'reference = "{CHECKPOINT}"',
             f"min_speedup = {math.floor(100 * BUDGET_SHARE * speedup) / 100}  # measured: {speedup:.2f}",
-            f"vector_extensions = {records.to_json(results.environment.vector_extensions, indent=0)}",
+            f"vector_extensions = {storage.to_json(results.environment.vector_extensions, indent=0)}",
         ]
     write_atomic(BUDGET, "\n".join(lines) + "\n")
 
@@ -158,7 +158,7 @@ def main() -> None:
     arguments = parser.parse_args()
     start = time.perf_counter()
     try:
-        commit = arguments.baseline or records.read_toml(HERE / "baseline.toml", Baseline, "baseline").commit
+        commit = arguments.baseline or storage.read_toml(HERE / "baseline.toml", Baseline, "baseline").commit
         print(f"Comparing this checkout with {commit}", flush=True)
         with tempfile.TemporaryDirectory() as folder:
             passed = gate(commit, Path(folder).resolve(), arguments.record)

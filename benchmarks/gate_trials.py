@@ -21,7 +21,7 @@ import onnx
 from onnx.helper import make_node
 from scipy.optimize import brentq
 
-from tdt_deploy import Data, Tracker, records
+from tdt_deploy import Data, Tracker, storage
 from tdt_deploy.cli.output import show_table
 from tdt_deploy.measure.environment import Environment, describe_environment
 from tdt_deploy.measure.timing import time_turn
@@ -120,8 +120,8 @@ def make_engines(folder: Path, runtime: str, window: int, quick: bool) -> None:
     from tdt_deploy.model.checkpoint import save_checkpoint
     from tdt_deploy.model.probe import probe_frames
     from tdt_deploy.model.seeded import SMALL, seeded_network
+    from tdt_deploy.simulator.recordings import simulate
     from tdt_deploy.spec import Widths
-    from tdt_deploy.training.simulate import simulate
 
     checkpoint, plain, extra_frames = folder / "seeded.pth", folder / "plain.onnx", round(EXTRA_WORK * window)
     save_checkpoint(seeded_network(widths=SMALL if quick else Widths()), checkpoint)
@@ -226,7 +226,7 @@ def main() -> None:
     window, deadline = 20 if arguments.quick else 100, time.perf_counter() + 60 * arguments.minutes
     record = Record(FORMAT, describe_environment(), arguments.runtime, window, overhead_us())
     if arguments.json and arguments.json.exists():
-        fresh, record = record, records.read_json(arguments.json, Record, FORMAT, "record of trials")
+        fresh, record = record, storage.read_json(arguments.json, Record, FORMAT, "record of trials")
         if (record.environment, record.runtime, record.window) != (
             fresh.environment,
             fresh.runtime,
@@ -247,7 +247,7 @@ def main() -> None:
             record.trials.append(run_trial(name, folder, arguments.quick))
             print(record.trials[-1], flush=True)
             if arguments.json:
-                records.write_json(arguments.json, record)
+                storage.write_json(arguments.json, record)
     show(record)
     if arguments.quick and record.trials[-1].verdict != "regression":
         sys.exit("An engine that is 0.5 px worse was not called a regression.")

@@ -23,7 +23,7 @@ import gpu_contenders as contenders
 import numpy as np
 import torch
 
-from tdt_deploy import TdtError, Unavailable, records
+from tdt_deploy import TdtError, Unavailable, storage
 from tdt_deploy.cli.output import show_notes, show_table
 from tdt_deploy.dataset import as_data
 from tdt_deploy.errors import first_line
@@ -121,7 +121,7 @@ def measure_contender(job, name):
             row = measure_row(job, row)
         except Exception as error:  # the other shapes may still work
             row = replace(row, problem=f"{type(error).__name__}: {first_line(error)}", failed=True)
-        records.write_json(job.row_path(name, window, batch), vars(row) | {"format": 1})
+        storage.write_json(job.row_path(name, window, batch), vars(row) | {"format": 1})
 
 
 def run_contender(job, name, limit_s):
@@ -135,7 +135,7 @@ def run_contender(job, name, limit_s):
     process.kill()
     process.join()
     return [
-        records.read_json(path, Row, 1, "row")
+        storage.read_json(path, Row, 1, "row")
         if (path := job.row_path(name, *shape)).exists()
         else Row(name, *shape, problem, failed=crashed)
         for shape in job.shapes
@@ -249,7 +249,7 @@ def main():
     if arguments.json:
         weights = arguments.checkpoint.name if arguments.checkpoint else "seeded"
         about = {"format": 1, "environment": environment, "device": job.device, "weights": weights}
-        records.write_json(arguments.json, about | {"targets": targets, "rows": rows})
+        storage.write_json(arguments.json, about | {"targets": targets, "rows": rows})
     show(rows, targets)
     if arguments.quick:
         show_notes(["This was a check of the script on the CPU, with no CUDA graph. Its times mean nothing."])

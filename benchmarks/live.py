@@ -13,23 +13,23 @@ from pathlib import Path
 
 import numpy as np
 
-from tdt_deploy import Data, LiveTracker, bench, export, records
+from tdt_deploy import Data, LiveTracker, bench, export, storage
 from tdt_deploy.cli.bench import show_results
 from tdt_deploy.cli.output import show_table
 from tdt_deploy.dataset import Recording
 from tdt_deploy.extras import is_installed
 from tdt_deploy.measure.paced import count_deadlines, delays_ms
 from tdt_deploy.measure.results import Paced
-from tdt_deploy.measure.tables import paced_table
 from tdt_deploy.measure.workload import Packet, made_up_packets
 from tdt_deploy.model.checkpoint import save_checkpoint
 from tdt_deploy.model.probe import probe_frames
 from tdt_deploy.model.seeded import SMALL, seeded_network
+from tdt_deploy.report.tables import paced_table
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.open import open_runner
+from tdt_deploy.simulator.recordings import simulate
 from tdt_deploy.spec import SLICE_US, Widths
 from tdt_deploy.tracking.replay import packets
-from tdt_deploy.training.simulate import simulate
 
 THREADS = 2
 BURST_EVENTS = 120_000  # a slice; the most in 3ET+
@@ -115,7 +115,7 @@ def main() -> None:
         ]:  # tens of thousands of samples are too many to keep in the repository
             for latency in (result["latency_ms"], *result["tick_ms"].values()):
                 del latency["samples"]
-        records.write_json(arguments.json, record)
+        storage.write_json(arguments.json, record)
 
 
 if __name__ == "__main__":

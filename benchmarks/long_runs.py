@@ -22,8 +22,8 @@ from stand_in import StandIn
 
 from tdt_deploy import LiveTracker
 from tdt_deploy.measure.environment import describe_environment, peak_memory_mib
-from tdt_deploy.records import write_json
 from tdt_deploy.spec import SLICE_US
+from tdt_deploy.storage import write_json
 from tdt_deploy.workflows.track import track
 
 BLOCK = 1_000  # slices; a long input repeats them

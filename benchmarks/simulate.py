@@ -6,9 +6,9 @@ import time
 
 import numpy as np
 
-from tdt_deploy import Data, records
+from tdt_deploy import Data, storage
 from tdt_deploy.measure.environment import describe_environment
-from tdt_deploy.training.simulate import simulate
+from tdt_deploy.simulator.recordings import simulate
 
 
 def statistics(folder: str, seconds: float) -> dict[str, float]:
@@ -55,7 +55,7 @@ def main() -> None:
     for name, value in result.items():
         print(f"{name:18} {value:g}")
     if arguments.json:
-        records.write_json(arguments.json, {"format": 1, "environment": describe_environment(), **result})
+        storage.write_json(arguments.json, {"format": 1, "environment": describe_environment(), **result})
 
 
 if __name__ == "__main__":

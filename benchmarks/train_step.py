@@ -5,7 +5,7 @@ import copy
 
 import torch
 
-from tdt_deploy import records
+from tdt_deploy import storage
 from tdt_deploy.measure.environment import describe_environment
 from tdt_deploy.measure.timing import time_calls
 from tdt_deploy.model.network import TDTracker
@@ -70,7 +70,7 @@ def main() -> None:
                 }
             )
     if arguments.json:
-        records.write_json(
+        storage.write_json(
             arguments.json, {"format": 1, "environment": describe_environment(), "results": results}
         )
 

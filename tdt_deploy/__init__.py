@@ -4,7 +4,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from tdt_deploy.version import __version__
 
 # Both runtimes report usage over the network unless told otherwise before they are imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -15,8 +15,11 @@ if TYPE_CHECKING:
     from tdt_deploy.errors import BadInput, CheckFailed, TdtError, Unavailable
     from tdt_deploy.events.sensor import Sensor
     from tdt_deploy.runners.base import RunOptions
+    from tdt_deploy.simulator.recordings import simulate
     from tdt_deploy.tracking.live import LiveTracker
     from tdt_deploy.tracking.tracker import Tracker
+    from tdt_deploy.training.loop import train
+    from tdt_deploy.training.recipe import load_recipe
     from tdt_deploy.workflows.bench import bench
     from tdt_deploy.workflows.export import export
 
@@ -30,8 +33,12 @@ __all__ = [
     "TdtError",
     "Tracker",
     "Unavailable",
+    "__version__",
     "bench",
     "export",
+    "load_recipe",
+    "simulate",
+    "train",
 ]
 
 _HOMES = {
@@ -46,6 +53,9 @@ _HOMES = {
     "Unavailable": "errors",
     "bench": "workflows.bench",
     "export": "workflows.export",
+    "load_recipe": "training.recipe",
+    "simulate": "simulator.recordings",
+    "train": "training.loop",
 }
 
 

@@ -5,10 +5,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, get_args
 
-from tdt_deploy import __version__, records
+from tdt_deploy import storage
 from tdt_deploy.errors import BadInput, first_line
 from tdt_deploy.files import MAX_MODEL_BYTES, atomic_path, existing_file, sha256, write_atomic
 from tdt_deploy.spec import ConvForm, GraphRuntime, GruForm, LiveForm, Precision, ScanForm, Variant
+from tdt_deploy.version import __version__
 
 if TYPE_CHECKING:
     import onnx
@@ -32,7 +33,7 @@ class Form:
 
 
 @dataclass(frozen=True)
-class Source:
+class RecordingId:
     """A recording that was calibrated on."""
 
     name: str
@@ -42,7 +43,7 @@ class Source:
 @dataclass(frozen=True)
 class Calibration:
     method: str
-    recordings: tuple[Source, ...]
+    recordings: tuple[RecordingId, ...]
     frames: int
 
 
@@ -98,7 +99,7 @@ def tool_versions(*packages: str) -> dict[str, str]:
 def embed(graph: "onnx.ModelProto", manifest: Manifest) -> None:
     import onnx
 
-    onnx.helper.set_model_props(graph, {METADATA_KEY: records.to_json(manifest, indent=0)})
+    onnx.helper.set_model_props(graph, {METADATA_KEY: storage.to_json(manifest, indent=0)})
 
 
 def read_graph(path: Path) -> tuple["onnx.ModelProto", Manifest | None]:
@@ -113,7 +114,7 @@ def read_graph(path: Path) -> tuple["onnx.ModelProto", Manifest | None]:
     except DecodeError as error:
         raise BadInput(f"{path} is truncated or not ONNX ({first_line(error)}). Export it again.") from error
     text = {entry.key: entry.value for entry in graph.metadata_props}.get(METADATA_KEY)
-    return graph, records.from_json(text, Manifest, FORMAT, f"The manifest in {path}") if text else None
+    return graph, storage.from_json(text, Manifest, FORMAT, f"The manifest in {path}") if text else None
 
 
 def sidecar_path(plan_path: Path) -> Path:
@@ -126,7 +127,7 @@ def read_plan(path: Path) -> tuple[bytes, Manifest | None]:
     sidecar = sidecar_path(path)
     if not sidecar.exists():
         return plan, None
-    manifest = records.read_json(sidecar, Manifest, FORMAT, "sidecar")
+    manifest = storage.read_json(sidecar, Manifest, FORMAT, "sidecar")
     if manifest.plan is None or manifest.plan.sha256 != sha256(plan):
         raise BadInput(
             f"{sidecar} describes another plan: {path} is truncated or was replaced. "
@@ -140,7 +141,7 @@ def write_plan(path: Path, plan: bytes, manifest: Manifest) -> None:
     # never a new plan that passes for someone else's.
     with atomic_path(path) as scratch:
         scratch.write_bytes(plan)
-        write_atomic(sidecar_path(path), records.to_json(manifest) + "\n")
+        write_atomic(sidecar_path(path), storage.to_json(manifest) + "\n")
 
 
 def write_artifact(path: Path, content: bytes, manifest: Manifest) -> None:

@@ -52,6 +52,15 @@ def frame_dtype(representation: Representation) -> Literal["uint8", "float32"]:
     return "float32" if representation == "voxel_grid" else "uint8"
 
 
+@dataclass(frozen=True, kw_only=True)
+class CheckpointOptions:
+    """How to read a checkpoint. The options of each job that takes one extend these."""
+
+    without: tuple[Block, ...] = ()
+    ignore_unknown: bool = False
+    weights: str | None = None  # which set, in a file that holds several
+
+
 @dataclass(frozen=True)
 class Variant:
     """Which optional blocks a network has, and what it reads."""

@@ -11,7 +11,7 @@ from tdt_deploy import Data, export
 from tdt_deploy.cli import COMMANDS, main
 from tdt_deploy.model.checkpoint import load_checkpoint, save_authors_layout
 from tdt_deploy.runners.open import open_runner
-from tdt_deploy.training.simulate import simulate
+from tdt_deploy.simulator.recordings import simulate
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tdt_deploy import BadInput, records
+from tdt_deploy import BadInput, storage
 from tdt_deploy.files import sha256
 from tdt_deploy.manifest import (
     FORMAT,
@@ -14,7 +14,7 @@ from tdt_deploy.manifest import (
     Form,
     Manifest,
     Plan,
-    Source,
+    RecordingId,
     read_plan,
     write_plan,
 )
@@ -28,7 +28,7 @@ manifests = st.builds(
     batch=st.integers(1, 64),
     lookahead=st.none() | st.integers(0, 99),
     calibration=st.none()
-    | st.builds(Calibration, st.text(), st.tuples(st.builds(Source)), st.integers(0, 9999)),
+    | st.builds(Calibration, st.text(), st.tuples(st.builds(RecordingId)), st.integers(0, 9999)),
     drift=st.none() | st.builds(Drift, numbers, st.integers(0, 9999), st.text(), st.none() | numbers),
     versions=st.dictionaries(st.text(), st.text(), max_size=3),
 )
@@ -53,7 +53,7 @@ EXAMPLE = Manifest(
     form=Form("2d", "sliding", "operator"),
     lookahead=3,
     float_layers=("conv1_spatial",),
-    calibration=Calibration("resting", (Source("1_1", "cd"),), 50),
+    calibration=Calibration("resting", (RecordingId("1_1", "cd"),), 50),
     drift=Drift(0.1, 200, "eyes"),
     versions={"a": "1"},
     plan=Plan("ef", "tensorrt_rtx", "1.7", "sm89", {"conv1_spatial": "fp32"}),
@@ -61,7 +61,7 @@ EXAMPLE = Manifest(
 
 
 def parse(text):
-    return records.from_json(text, Manifest, FORMAT, "The manifest")
+    return storage.from_json(text, Manifest, FORMAT, "The manifest")
 
 
 def test_format_1_opens_whole():
@@ -70,7 +70,7 @@ def test_format_1_opens_whole():
 
 @given(manifests)
 def test_round_trip(manifest):
-    assert parse(records.to_json(manifest)) == manifest
+    assert parse(storage.to_json(manifest)) == manifest
 
 
 @given(st.integers(0, len(FORMAT_1) - 1), st.text('{}[]",:-019ex', max_size=3))

@@ -50,7 +50,9 @@ def toy_engine(path, xy=(40, 20), window=10, batch=1, work=0, lookahead=None, ca
     model = make_model(
         make_graph(nodes, "toy", inputs, outputs, weights), opset_imports=[make_opsetid("", 19)], ir_version=9
     )
-    sources = tuple(manifest.Source(recording.name, recording.fingerprint()) for recording in calibrated_on)
+    sources = tuple(
+        manifest.RecordingId(recording.name, recording.fingerprint()) for recording in calibrated_on
+    )
     described = manifest.Manifest(
         checkpoint_sha256="0" * 64,
         variant=Variant(),

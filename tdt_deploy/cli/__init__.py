@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 
 import click
 
-from tdt_deploy import __version__
 from tdt_deploy.errors import BadInput, TdtError, Unavailable
 from tdt_deploy.extras import missing
+from tdt_deploy.version import __version__
 
 COMMANDS = (
     "demo",

@@ -96,7 +96,7 @@ def command(engines: tuple[str, ...], **options: Any) -> None:
 
 def show_results(results: "Results") -> None:
     from tdt_deploy.cli.output import show_notes, show_table
-    from tdt_deploy.measure import tables
+    from tdt_deploy.report import tables
 
     for table in tables.tables(results):
         show_table(table.headers, table.rows, table.title, table.left)

@@ -1,10 +1,10 @@
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
 from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
 from tdt_deploy.cli.data_options import data_options
-from tdt_deploy.spec import Block, Method
+from tdt_deploy.spec import CheckpointOptions, Method
 
 if TYPE_CHECKING:
     from tdt_deploy.dataset import Data
@@ -28,15 +28,14 @@ def command(
     output: str,
     recipe: str | None,
     method: Method | None,
-    without: tuple[Block, ...],
-    ignore_unknown: bool,
+    **reading: Any,
 ) -> None:
     """Measure activation ranges for int8, once for many exports."""
     from tdt_deploy.cli.output import progress_bar, show_notes, show_table
     from tdt_deploy.model.checkpoint import load_checkpoint
     from tdt_deploy.workflows.calibrate import calibrate
 
-    loaded = load_checkpoint(checkpoint, without, ignore_unknown)
+    loaded = load_checkpoint(checkpoint, CheckpointOptions(**reading))
     with progress_bar() as progress:
         calibrated = calibrate(loaded, data, output, recipe, method, progress)
     rows = [

@@ -56,11 +56,11 @@ def command(
 
     Exit codes: 0 pass, 1 regression, 3 not comparable, 4 inconclusive.
     """
-    from tdt_deploy import records
+    from tdt_deploy import storage
     from tdt_deploy.cli.output import progress_bar, show_notes, show_table
     from tdt_deploy.files import write_atomic
-    from tdt_deploy.measure import summary
     from tdt_deploy.measure.verdict import EXIT_CODES
+    from tdt_deploy.report import summary
     from tdt_deploy.workflows.bench import check_outputs
     from tdt_deploy.workflows.compare import compare
 
@@ -73,7 +73,7 @@ def command(
     for line in comparison.lines():
         click.secho(line, bold=True)
     if json_path:
-        records.write_json(json_path, comparison)
+        storage.write_json(json_path, comparison)
     if markdown:
         write_atomic(
             markdown,

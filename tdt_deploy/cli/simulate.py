@@ -11,7 +11,7 @@ import click
 def command(output: Path, recordings: int, seconds: float, seed: int) -> None:
     """Write labelled recordings of simulated eyes, in the layout of 3ET+."""
     from tdt_deploy.cli.output import progress_bar
-    from tdt_deploy.training.simulate import simulate
+    from tdt_deploy.simulator.recordings import simulate
 
     with progress_bar() as progress:
         simulate(output, recordings, seconds, seed, progress)

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tdt_deploy import records
+from tdt_deploy import storage
 from tdt_deploy.convert import engine_worker
-from tdt_deploy.convert.engine_worker import PLAN_FILE, REPORT_FILE, Report
+from tdt_deploy.convert.engine_worker import PLAN_FILE, REPORT_FILE, BuildLog
 from tdt_deploy.errors import BadInput, Unavailable
 from tdt_deploy.extras import install_command, is_installed, require
 from tdt_deploy.runners.cuda import Gpu
@@ -66,7 +66,7 @@ def _parse_arch(text: str) -> str:
     return f"sm{match[1]}{match[2]}"
 
 
-def run_builder(builder: Builder, folder: Path, source: str) -> tuple[bytes, Report]:
+def run_builder(builder: Builder, folder: Path, source: str) -> tuple[bytes, BuildLog]:
     """Build `engine_worker.GRAPH_FILE` in `folder`. `source` names the graph in errors."""
     # The child finds what this process finds, also from a checkout that is not installed.
     path = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
@@ -85,7 +85,7 @@ def run_builder(builder: Builder, folder: Path, source: str) -> tuple[bytes, Rep
             f"{builder.module} stopped while building {source}: {last_line.rstrip('.')}. "
             "Check free memory and disk space, and run tdt-deploy doctor."
         )
-    report = records.read_json(folder / REPORT_FILE, Report, Report.format, "builder's report")
+    report = storage.read_json(folder / REPORT_FILE, BuildLog, BuildLog.format, "builder's report")
     if report.parser_error:
         raise BadInput(f"{builder.module} cannot parse {source}: {report.parser_error}. Export it again.")
     if report.builder_error:

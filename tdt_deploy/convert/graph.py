@@ -9,7 +9,7 @@ import onnx
 from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
-from tdt_deploy import __version__
+from tdt_deploy.version import __version__
 
 OPSET = 19  # the first with FP16 scales, and the newest that TensorRT 10.3's parser knows well
 IR_VERSION = 9

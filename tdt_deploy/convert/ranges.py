@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from tdt_deploy import records, spec
+from tdt_deploy import spec, storage
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike
-from tdt_deploy.manifest import Calibration, Source
+from tdt_deploy.manifest import Calibration, RecordingId
 from tdt_deploy.model.checkpoint import Checkpoint
 from tdt_deploy.model.folded import FoldedConv, fold_convs
 from tdt_deploy.model.network import frame_values
@@ -43,7 +43,7 @@ def measure_ranges(
     checkpoint: Checkpoint,
     windows: Sequence[np.ndarray],
     method: Method,
-    sources: Sequence[Source] = (),
+    sources: Sequence[RecordingId] = (),
     progress: Progress = no_progress,
 ) -> Ranges:
     """Run the convolutions in fp32 over `windows`, each (T, C, 60, 80)."""
@@ -89,7 +89,7 @@ def _activations(convs: Sequence[FoldedConv], window: np.ndarray) -> Iterator[tu
 
 def read_ranges(path: PathLike, checkpoint: Checkpoint | None = None) -> Ranges:
     """A ranges file, checked against the checkpoint that it is to serve."""
-    ranges = records.read_json(path, Ranges, FORMAT, "ranges file")
+    ranges = storage.read_json(path, Ranges, FORMAT, "ranges file")
     if checkpoint is None:
         return ranges
     advice = f"Run tdt-deploy calibrate on {checkpoint.path}."

@@ -13,7 +13,7 @@ from typing import Annotated, TypeVar
 import numpy as np
 from msgspec import Meta
 
-from tdt_deploy import records, spec
+from tdt_deploy import spec, storage
 from tdt_deploy.dataset import Recording
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike
@@ -46,7 +46,7 @@ class Window:
 def read_recipe(name: PathLike | None) -> CalibrationRecipe:
     if name is None:
         return CalibrationRecipe()
-    return records.read_toml(records.find_recipe(name, "calib"), CalibrationRecipe, "calibration recipe")
+    return storage.read_toml(storage.find_recipe(name, "calib"), CalibrationRecipe, "calibration recipe")
 
 
 def spread(items: Sequence[T], count: int) -> list[T]:

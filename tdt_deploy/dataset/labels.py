@@ -11,7 +11,7 @@ from tdt_deploy.errors import BadInput
 from tdt_deploy.events.sensor import Sensor
 from tdt_deploy.files import MAX_TEXT_BYTES, existing_file
 from tdt_deploy.spec import GRID_HEIGHT, GRID_WIDTH
-from tdt_deploy.tables import Table
+from tdt_deploy.text_table import TextTable
 
 LABEL_NAMES = ("label.txt", "label.csv", "labels.txt", "labels.csv", "label_zeros.txt")
 STRIDE_20_HZ = 5
@@ -25,8 +25,8 @@ class Truth:
     closed: np.ndarray  # (N,) bool
 
 
-def open_labels(path: Path) -> Table:
-    return Table(existing_file(path, "label file", MAX_TEXT_BYTES), "label file")
+def open_labels(path: Path) -> TextTable:
+    return TextTable(existing_file(path, "label file", MAX_TEXT_BYTES), "label file")
 
 
 def fit_labels(path: Path, labels: int, slices: int) -> tuple[int, int]:
@@ -75,7 +75,7 @@ def read_labels(path: Path, sensor: Sensor, units: LabelUnits | None) -> Truth |
     )
 
 
-def _columns(table: Table) -> list[int]:
+def _columns(table: TextTable) -> list[int]:
     """Those of x, y and, if there is one, the closed-eye flag."""
     if not table.names:
         if (width := len(table.first_row)) > 3:

@@ -8,14 +8,14 @@ from pathlib import Path
 from tdt_deploy.errors import BadInput
 from tdt_deploy.events.clock import TimeUnit
 from tdt_deploy.events.source import EventSource, NotEvents, RawEvents, find_fields
-from tdt_deploy.tables import Table
+from tdt_deploy.text_table import TextTable
 
 _UNITS: dict[str, TimeUnit] = {"s": "s", "ms": "ms", "us": "us", "µs": "us", "ns": "ns"}
 
 
 def open_csv(path: Path) -> EventSource:
     try:
-        table = Table(path, "recording")
+        table = TextTable(path, "recording")
     except BadInput as error:
         raise NotEvents(str(error)) from error
     if not table.names:
@@ -26,7 +26,7 @@ def open_csv(path: Path) -> EventSource:
     return EventSource(partial(_read, table, columns), time_unit=unit)
 
 
-def _read(table: Table, columns: list[int], start: int) -> Iterator[RawEvents]:
+def _read(table: TextTable, columns: list[int], start: int) -> Iterator[RawEvents]:
     # Whole times stay integers: a float64 cannot hold a Unix time in nanoseconds.
     for t, x, y, p in table.chunks(columns, [int, float, float, float]):
         yield RawEvents(t, x, y, p)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from tdt_deploy import records
+from tdt_deploy import storage
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike
 from tdt_deploy.measure.environment import Environment
@@ -51,7 +51,7 @@ class Budget:
 
 def read_budget(path: PathLike, engines: Sequence[str], has_data: bool, has_truth: bool) -> Budget:
     """A budget that this run can check in full. A limit that could never fail is refused."""
-    budget = records.read_toml(path, Budget, "budget")
+    budget = storage.read_toml(path, Budget, "budget")
     if not budget.limit:
         raise BadInput(f"The budget {path} sets no limit. Add a [[limit]] table.")
     for number, limit in enumerate(budget.limit, 1):

@@ -43,7 +43,7 @@ _TOOL_TIMEOUT_S = 10
 
 
 @dataclass(frozen=True)
-class Gpu:
+class GpuState:
     name: str
     driver: str = ""
     clocks: str = ""
@@ -55,7 +55,7 @@ class Environment:
     cpu: str = ""
     cores: int = 0  # those that this process may use
     vector_extensions: tuple[str, ...] = ()
-    gpu: Gpu | None = None
+    gpu: GpuState | None = None
     system: str = ""
     versions: dict[str, str] = field(default_factory=dict)
 
@@ -113,11 +113,11 @@ def _cpu() -> tuple[str, set[str]]:
     return name, {feature.replace("_", "") for feature in features}
 
 
-def _gpu() -> Gpu | None:
+def _gpu() -> GpuState | None:
     if shutil.which("nvpmodel") and _JETSON_MODEL.exists():  # there, nvidia-smi answers N/A to most queries
         mode = _ask("nvpmodel", "-q").partition("Power Mode:")[2].split()
         clocks = [path.read_text().strip() for path in Path("/sys/class/devfreq").glob("*.gpu/cur_freq")]
-        return Gpu(
+        return GpuState(
             _JETSON_MODEL.read_text().strip("\0\n"),
             clocks=", ".join(f"SM {int(hertz) // 1_000_000} MHz" for hertz in clocks),
             power_mode=mode[0] if mode else "",
@@ -129,7 +129,7 @@ def _gpu() -> Gpu | None:
     if len(fields) != len(_GPU_FIELDS.split(",")):
         return None
     name, driver, sm, max_sm, memory, limit, state = fields
-    return Gpu(name, driver, f"SM {sm} of {max_sm}, memory {memory}, {state}", f"limit {limit}")
+    return GpuState(name, driver, f"SM {sm} of {max_sm}, memory {memory}, {state}", f"limit {limit}")
 
 
 def _ask(*command: str) -> str:

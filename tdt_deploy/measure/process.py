@@ -19,7 +19,7 @@ import numpy as np
 from tdt_deploy.dataset import Data
 from tdt_deploy.errors import BadInput, TdtError, Unavailable
 from tdt_deploy.files import PathLike
-from tdt_deploy.manifest import Source
+from tdt_deploy.manifest import RecordingId
 from tdt_deploy.measure.results import Paced, Setup
 from tdt_deploy.measure.timing import Turn
 from tdt_deploy.runners.base import RunOptions
@@ -46,7 +46,7 @@ class Installation:
 @dataclass(frozen=True, kw_only=True)
 class Loaded(Setup):
     load_s: float
-    calibrated_on: tuple[Source, ...]
+    calibrated_on: tuple[RecordingId, ...]
 
 
 class EngineProcess:

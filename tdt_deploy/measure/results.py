@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tdt_deploy import records
+from tdt_deploy import storage
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike
 from tdt_deploy.measure.environment import Environment
@@ -105,7 +105,7 @@ class Results:
 
 
 def read_results(path: PathLike) -> Results:
-    results = records.read_json(path, Results, FORMAT, "results file")
+    results = storage.read_json(path, Results, FORMAT, "results file")
     for result in results.results:
         samples, calls = result.latency_ms.samples, result.process_calls or [len(result.latency_ms.samples)]
         if min(calls) < 1 or sum(calls) != len(samples) or not all(0 < ms < math.inf for ms in samples):

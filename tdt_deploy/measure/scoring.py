@@ -7,7 +7,7 @@ import numpy as np
 
 from tdt_deploy.dataset import Data, Recording, Truth
 from tdt_deploy.errors import listed
-from tdt_deploy.manifest import Source
+from tdt_deploy.manifest import RecordingId
 from tdt_deploy.metrics import Accuracy, accuracy
 
 Tracks = Sequence[np.ndarray]  # positions (N, 2) for each recording
@@ -66,7 +66,7 @@ class Truths:
             f"Left out of the accuracy, having no truth (no labels, or only zeros): {listed(unlabelled)}."
         ]
 
-    def calibration_notes(self, calibrated_on: Iterable[Source]) -> list[str]:
+    def calibration_notes(self, calibrated_on: Iterable[RecordingId]) -> list[str]:
         fingerprints = {source.fingerprint for source in calibrated_on}
         seen = [recording.name for recording in self.recordings if recording.fingerprint() in fingerprints]
         if not seen:

@@ -11,8 +11,8 @@ from typing import Literal
 import numpy as np
 from scipy import stats
 
-from tdt_deploy.measure.tables import Table, figure, pixels
 from tdt_deploy.measure.timing import Turn
+from tdt_deploy.report.tables import Table, figure, pixels
 
 FORMAT = 1
 FEWEST_PROCESSES = 3

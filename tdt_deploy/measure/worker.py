@@ -12,7 +12,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-import tdt_deploy
 from tdt_deploy.dataset import Data
 from tdt_deploy.errors import BadInput, TdtError
 from tdt_deploy.measure import timing
@@ -34,7 +33,7 @@ class Worker:
         self._progress = progress
 
     def installation(self) -> Installation:
-        return Installation(PROTOCOL, str(Path(tdt_deploy.__file__).parent), installed_versions())
+        return Installation(PROTOCOL, str(Path(__file__).parents[1]), installed_versions())
 
     def load(self, engine: str, options: dict[str, Any]) -> Loaded:
         start = time.perf_counter()

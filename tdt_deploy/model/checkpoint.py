@@ -1,6 +1,5 @@
 """Work out which TDTracker a checkpoint holds, and refuse one that would give wrong answers."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
@@ -21,7 +20,7 @@ from tdt_deploy.model.checkpoint_file import (
 )
 from tdt_deploy.model.mamba import initial_a_log
 from tdt_deploy.model.network import FrequencyFilter, TDTracker
-from tdt_deploy.spec import Block, Variant, Widths
+from tdt_deploy.spec import Block, CheckpointOptions, Variant, Widths
 
 _FILTER_KEYS = ("fft_sptaial_weight_3", "fft_sptaial_3.complex_weight")  # one tensor, spelt as the authors do
 _BLOCK_PREFIXES: dict[Block, tuple[str, ...]] = {
@@ -39,10 +38,9 @@ class Checkpoint:
     notes: tuple[str, ...]  # what the user should know about these weights
 
 
-def load_checkpoint(
-    name: PathLike, without: Collection[Block] = (), ignore_unknown: bool = False
-) -> Checkpoint:
+def load_checkpoint(name: PathLike, options: CheckpointOptions = CheckpointOptions()) -> Checkpoint:
     """Load a checkpoint file, or the bundled weights for the name `demo`."""
+    without, ignore_unknown = list(options.without), options.ignore_unknown
     if unknown := set(without) - set(get_args(Block)):
         raise BadInput(f"Cannot drop {min(unknown)!r}: the blocks are {', '.join(get_args(Block))}.")
     file = read_checkpoint_file(name)

@@ -13,7 +13,7 @@ from tdt_deploy import spec
 from tdt_deploy.errors import BadInput
 from tdt_deploy.manifest import Manifest
 from tdt_deploy.runners.signature import LOGITS, POSITIONS, Signature
-from tdt_deploy.spec import Block, Variant
+from tdt_deploy.spec import CheckpointOptions, Variant
 
 Device = Literal["cpu", "cuda"]
 R = TypeVar("R", bound="Runner")
@@ -24,15 +24,13 @@ def available_cpus() -> int:
 
 
 @dataclass(frozen=True)
-class RunOptions:
+class RunOptions(CheckpointOptions):
     """None leaves the choice to the engine. `window` and `batch` shape only engines with no fixed shape."""
 
     window: int | None = None
     batch: int | None = None
     device: Device | None = None
     threads: int | None = None
-    without: tuple[Block, ...] = ()  # these two say how to read a checkpoint
-    ignore_unknown: bool = False
 
 
 class Positions(NamedTuple):

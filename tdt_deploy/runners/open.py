@@ -6,9 +6,9 @@ from tdt_deploy.errors import BadInput
 from tdt_deploy.extras import is_installed, missing
 from tdt_deploy.files import PathLike
 from tdt_deploy.manifest import PLAN_SUFFIXES, read_graph, sidecar_path
-from tdt_deploy.records import suggest
 from tdt_deploy.runners.base import Runner, RunOptions
 from tdt_deploy.runners.signature import engine_signature, graph_tensors
+from tdt_deploy.storage import suggest
 
 RUNTIMES_OF_KIND = {
     "checkpoint": ("pytorch", "fused"),
@@ -66,10 +66,10 @@ def _open_checkpoint(path: Path, runtime: str | None, options: RunOptions) -> Ru
         from tdt_deploy.runners.fused.runner import FusedRunner
 
         _check_device(path, FusedRunner, options)
-        return FusedRunner(load_checkpoint(path, options.without, options.ignore_unknown), options)
+        return FusedRunner(load_checkpoint(path, options), options)
     from tdt_deploy.runners.pytorch import PyTorchRunner
 
-    return PyTorchRunner(load_checkpoint(path, options.without, options.ignore_unknown), options)
+    return PyTorchRunner(load_checkpoint(path, options), options)
 
 
 def _open_graph(path: Path, runtime: str | None, options: RunOptions) -> Runner:

@@ -12,7 +12,7 @@ import numpy as np
 from tdt_deploy.dataset import Recording
 from tdt_deploy.files import existing_file
 from tdt_deploy.spec import GRID_HEIGHT, GRID_WIDTH
-from tdt_deploy.tables import Table
+from tdt_deploy.text_table import TextTable
 from tdt_deploy.tracking.tracker import Track
 
 Format = Literal["table", "challenge"]
@@ -65,7 +65,7 @@ class Predictions:
 
 
 def read_predictions(path: Path) -> Predictions:
-    table = Table(existing_file(path, "prediction file", MAX_BYTES), "prediction file")
+    table = TextTable(existing_file(path, "prediction file", MAX_BYTES), "prediction file")
     names = table.names or {2: ["x", "y"], 3: _HEADERS["challenge"], 8: _HEADERS["table"]}.get(
         len(table.first_row), []
     )
@@ -87,7 +87,7 @@ def read_predictions(path: Path) -> Predictions:
     return Predictions(xy, rows, truth_xy[order])
 
 
-def _positions(table: Table, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _positions(table: TextTable, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     xy = np.stack([x, y], 1)
     wild = ~(abs(xy / (GRID_WIDTH, GRID_HEIGHT) - 0.5) <= 1).all(1)
     if wild.any():
@@ -99,7 +99,7 @@ def _positions(table: Table, x: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _order(
-    table: Table, recordings: np.ndarray | None, numbers: np.ndarray | None, counter: str, count: int
+    table: TextTable, recordings: np.ndarray | None, numbers: np.ndarray | None, counter: str, count: int
 ) -> tuple[np.ndarray, dict[str, slice]]:
     """Rows may have been sorted any way, but none may be missing or there twice."""
     groups: dict[str, list[int]] = {}

@@ -1,1 +1,1 @@
-"""Training, and the eye simulator."""
+"""The training loop, its recipes and its data."""

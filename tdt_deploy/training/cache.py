@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from tdt_deploy import __version__, spec
+from tdt_deploy import spec
 from tdt_deploy.dataset import Data, Recording
 from tdt_deploy.dataset.options import ReadOptions
 from tdt_deploy.files import atomic_path, sha256
 from tdt_deploy.spec import Representation
+from tdt_deploy.version import __version__
 
 
 @dataclass(frozen=True)

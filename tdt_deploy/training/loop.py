@@ -19,7 +19,7 @@ from tdt_deploy.files import PathLike
 from tdt_deploy.training.batches import Batches
 from tdt_deploy.training.cache import Cached, cache_frames
 from tdt_deploy.training.recipe import Recipe
-from tdt_deploy.training.run_folder import History, Report, RunFolder
+from tdt_deploy.training.run_folder import History, RunFolder, Validation
 from tdt_deploy.training.split import Labelled, split_recordings
 from tdt_deploy.training.start import starting_network
 from tdt_deploy.training.step import Stepper, learning_rate
@@ -153,7 +153,9 @@ def _fit(
             raise _diverged(history, folder)
         if reporting:
             accuracy = validate(stepper.form, held_out, world.device) if held_out else None
-            history.reports.append(Report(history.step, statistics.fmean(history.recent_losses), accuracy))
+            history.reports.append(
+                Validation(history.step, statistics.fmean(history.recent_losses), accuracy)
+            )
             history.recent_losses.clear()
             log(_describe(history))
         history.seconds += time.monotonic() - saved_at

@@ -7,8 +7,8 @@ from msgspec import Meta
 
 from tdt_deploy import spec
 from tdt_deploy.files import PathLike
-from tdt_deploy.records import find_recipe, from_table, read_toml
 from tdt_deploy.spec import Block, Representation, Variant, Widths
+from tdt_deploy.storage import find_recipe, from_table, read_toml
 
 Count = Annotated[int, Meta(ge=1)]
 Share = Annotated[float, Meta(ge=0, lt=1)]

@@ -11,7 +11,7 @@ from tdt_deploy.metrics import Accuracy
 from tdt_deploy.model.checkpoint import save_authors_layout, save_checkpoint
 from tdt_deploy.model.checkpoint_file import unpack, write_torch_file
 from tdt_deploy.model.network import TDTracker
-from tdt_deploy.records import from_json, to_json, write_json
+from tdt_deploy.storage import from_json, to_json, write_json
 from tdt_deploy.training.recipe import Recipe
 from tdt_deploy.training.step import Stepper
 
@@ -19,7 +19,7 @@ _FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Report:
+class Validation:
     step: int
     loss: float  # the mean since the last report
     accuracy: Accuracy | None  # on the held-out recordings
@@ -35,10 +35,10 @@ class History:
     seconds: float = 0
     cpu_seconds: float = 0
     recent_losses: list[float] = field(default_factory=list)  # since the last report
-    reports: list[Report] = field(default_factory=list)
+    reports: list[Validation] = field(default_factory=list)
     format: int = _FORMAT
 
-    def best(self) -> Report | None:
+    def best(self) -> Validation | None:
         scored = {at: report.accuracy.mean_px for at, report in enumerate(self.reports) if report.accuracy}
         return self.reports[min(scored, key=scored.__getitem__)] if scored else None
 

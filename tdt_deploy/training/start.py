@@ -33,7 +33,7 @@ def starting_network(recipe: Recipe, init: PathLike | None) -> tuple[TDTracker, 
             for head in (network.fc_1, network.fc_2):
                 _make_smooth(cast(nn.Linear, head[-1]))
     else:
-        checkpoint = load_checkpoint(init, recipe.without)
+        checkpoint = load_checkpoint(init, spec.CheckpointOptions(without=recipe.without))
         trained, notes = checkpoint.network, checkpoint.notes
         if recipe.representation not in (None, trained.variant.representation):
             raise BadInput(

@@ -8,17 +8,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tdt_deploy import records
+from tdt_deploy import storage
 from tdt_deploy.dataset import Data, as_data
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike, check_output, write_atomic
-from tdt_deploy.measure import summary, tables
 from tdt_deploy.measure.budget import check_budget, read_budget
 from tdt_deploy.measure.environment import describe_environment
 from tdt_deploy.measure.process import check_options
 from tdt_deploy.measure.results import EngineResult, Results
 from tdt_deploy.measure.scoring import Truths
 from tdt_deploy.measure.session import engine_result, measure_engines
+from tdt_deploy.report import summary, tables
 from tdt_deploy.runners.base import Device, RunOptions, available_cpus
 from tdt_deploy.runners.open import engine_files, kind_of, split_engine
 from tdt_deploy.spec import SLICE_US, Block, Progress, no_progress
@@ -64,7 +64,9 @@ def bench(
     ]
     names = given + [f"{name} live +{frames}" for name in given[:1] for frames in lookahead]
     data = None if data is None else as_data(data)
-    options = check_options(RunOptions(window, batch, device, threads, tuple(without), ignore_unknown))
+    options = check_options(
+        RunOptions(window, batch, device, threads, without=tuple(without), ignore_unknown=ignore_unknown)
+    )
     _check_ranges(len(names), seconds, processes, worst_frames)
     if paced and data is None:
         raise BadInput("--paced replays a recording. Give one with --data.")
@@ -106,13 +108,13 @@ def bench(
         if limits:
             results = replace(results, budget=check_budget(limits, results))
         if json:
-            records.write_json(json, results)
+            storage.write_json(json, results)
         if benchmark_json:
-            records.write_json(benchmark_json, summary.benchmark_entries(results))
+            storage.write_json(benchmark_json, summary.benchmark_entries(results))
         if markdown:
             write_atomic(markdown, summary.bench_markdown(results))
         if html:
-            from tdt_deploy.measure.report import render_report  # matplotlib is slow to import
+            from tdt_deploy.report.page import render_report  # matplotlib is slow to import
 
             progress("Drawing the report", 0, None)
             write_atomic(html, render_report(results, truths, measured, worst_frames))

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from tdt_deploy import records
+from tdt_deploy import storage
 from tdt_deploy.convert.ranges import Ranges, measure_ranges
 from tdt_deploy.convert.selection import CalibrationRecipe, Window, read_recipe, select_windows
 from tdt_deploy.dataset import Data, as_data
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike, check_output
-from tdt_deploy.manifest import Source
+from tdt_deploy.manifest import RecordingId
 from tdt_deploy.model.checkpoint import Checkpoint
 from tdt_deploy.spec import Method, Progress, no_progress
 
@@ -24,7 +24,9 @@ def calibrate_on(
 ) -> Calibrated:
     chosen = select_windows(data.recordings(), recipe, checkpoint.network.variant.representation, progress)
     windows = [window for kind in chosen.values() for window in kind]
-    sources = [Source(used.name, used.fingerprint()) for used in dict.fromkeys(w.recording for w in windows)]
+    sources = [
+        RecordingId(used.name, used.fingerprint()) for used in dict.fromkeys(w.recording for w in windows)
+    ]
     ranges = measure_ranges(
         checkpoint, [window.frames for window in windows], recipe.method, sources, progress
     )
@@ -45,5 +47,5 @@ def calibrate(
         raise BadInput(f"The output {output} must end in .json, which is how export tells ranges from data.")
     settings = read_recipe(recipe)
     calibrated = calibrate_on(checkpoint, data, replace(settings, method=method or settings.method), progress)
-    records.write_json(output, calibrated.ranges)
+    storage.write_json(output, calibrated.ranges)
     return calibrated

@@ -15,7 +15,6 @@ from tdt_deploy.files import PathLike
 from tdt_deploy.measure.process import EngineProcess, Loaded, check_options, load_engines
 from tdt_deploy.measure.results import EngineResult, Results, Setup, read_results
 from tdt_deploy.measure.scoring import Truths
-from tdt_deploy.measure.tables import shape
 from tdt_deploy.measure.timing import interleave, samples_of
 from tdt_deploy.measure.verdict import (
     FEWEST_PROCESSES,
@@ -28,6 +27,7 @@ from tdt_deploy.measure.verdict import (
     unpaired_ratio,
     worst,
 )
+from tdt_deploy.report.tables import shape
 from tdt_deploy.runners.base import Device, RunOptions
 from tdt_deploy.spec import Progress, no_progress
 

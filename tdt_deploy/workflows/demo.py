@@ -10,14 +10,14 @@ from tdt_deploy.dataset import Data
 from tdt_deploy.errors import BadInput, Unavailable
 from tdt_deploy.extras import is_installed
 from tdt_deploy.files import PathLike, write_atomic
-from tdt_deploy.measure.picture import track_picture
 from tdt_deploy.measure.results import Results
 from tdt_deploy.model.checkpoint import load_checkpoint
 from tdt_deploy.model.checkpoint_file import DEMO_NAME
+from tdt_deploy.report.picture import track_picture
 from tdt_deploy.runners.gpu import find_gpu
+from tdt_deploy.simulator.recordings import simulate
 from tdt_deploy.spec import PAPER_GPU_ARCH, Progress, no_progress
 from tdt_deploy.tracking.tracker import Tracker
-from tdt_deploy.training.simulate import simulate
 from tdt_deploy.workflows.bench import bench
 from tdt_deploy.workflows.calibrate import calibrate
 from tdt_deploy.workflows.export import export

@@ -1,6 +1,5 @@
 """What a checkpoint, an artifact or a ranges file is, as rows of text."""
 
-from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
 
@@ -8,18 +7,18 @@ from tdt_deploy.files import PathLike, sha256
 from tdt_deploy.manifest import Calibration, Manifest, read_graph, read_plan
 from tdt_deploy.runners.open import kind_of
 from tdt_deploy.runners.signature import graph_tensors
-from tdt_deploy.spec import FILTER_WINDOW, Block
+from tdt_deploy.spec import FILTER_WINDOW, CheckpointOptions
 
 Rows = list[tuple[str, str]]
 
 
-def describe_file(name: PathLike, without: Collection[Block] = (), ignore_unknown: bool = False) -> Rows:
+def describe_file(name: PathLike, options: CheckpointOptions) -> Rows:
     """Needs no GPU, and torch only for a checkpoint or ranges."""
     path = Path(name)
     if path.suffix.lower() == ".json":
         return _ranges_rows(path)
     if kind_of(path) == "checkpoint":
-        return _checkpoint_rows(name, without, ignore_unknown)
+        return _checkpoint_rows(name, options)
     if kind_of(path) == "plan":
         plan, manifest = read_plan(path)
         kind = "TensorRT plan" if manifest else "named as a plan; only loading it on a GPU can tell more"
@@ -92,10 +91,10 @@ def _ranges_rows(path: Path) -> Rows:
     ]
 
 
-def _checkpoint_rows(name: PathLike, without: Collection[Block], ignore_unknown: bool) -> Rows:
+def _checkpoint_rows(name: PathLike, options: CheckpointOptions) -> Rows:
     from tdt_deploy.model.checkpoint import load_checkpoint
 
-    checkpoint = load_checkpoint(name, without, ignore_unknown)
+    checkpoint = load_checkpoint(name, options)
     network = checkpoint.network
     return [
         ("kind", "PyTorch checkpoint"),

@@ -20,33 +20,35 @@ _NEED_A_GPU = ("tensorrt", "triton")
 
 
 @dataclass(frozen=True)
-class Finding:
+class Component:
     name: str
     purpose: str
     works: bool
     status: str  # the version, or what is wrong and the command that mends it
 
 
-def examine() -> list[Finding]:
+def examine() -> list[Component]:
     gpu = find_gpu()
     if isinstance(gpu, str):
-        found = [Finding("GPU", "running engines", False, f"none: {gpu}")]
+        found = [Component("GPU", "running engines", False, f"none: {gpu}")]
     else:
-        found = [Finding("GPU", "running engines", True, f"{gpu.name}, {gpu.arch}, CUDA driver {gpu.driver}")]
+        found = [
+            Component("GPU", "running engines", True, f"{gpu.name}, {gpu.arch}, CUDA driver {gpu.driver}")
+        ]
     return found + [_module(name, found[0].works) for name in _MODULES]
 
 
-def _module(name: str, has_gpu: bool) -> Finding:
+def _module(name: str, has_gpu: bool) -> Component:
     purpose = _MODULES[name]
     if not is_installed(name):
-        return Finding(name, purpose, False, f"not installed: {install_command(name)}")
+        return Component(name, purpose, False, f"not installed: {install_command(name)}")
     try:
         module = importlib.import_module(name)
     except Exception as error:  # a broken install can raise anything, and this command is here to say what
-        return Finding(name, purpose, False, f"does not load: {first_line(error)}")
+        return Component(name, purpose, False, f"does not load: {first_line(error)}")
     version = str(getattr(module, "__version__", "installed")).partition("-")[0]
     if name in _NEED_A_GPU and not has_gpu:
-        return Finding(name, purpose, False, f"{version}, but it needs a GPU")
+        return Component(name, purpose, False, f"{version}, but it needs a GPU")
     if name == "tensorrt_rtx" and not has_gpu:
         version += ": builds, but cannot run without a GPU"
     if name == "onnxruntime":
@@ -55,4 +57,4 @@ def _module(name: str, has_gpu: bool) -> Finding:
             for p in module.get_available_providers()
             if p.startswith(("CPU", "CUDA", "Tensorrt"))
         )
-    return Finding(name, purpose, True, version)
+    return Component(name, purpose, True, version)

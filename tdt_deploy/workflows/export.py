@@ -26,7 +26,7 @@ from tdt_deploy.workflows.build import build_plan
 from tdt_deploy.workflows.calibrate import calibrate_on
 from tdt_deploy.workflows.export_options import ExportOptions, describe, read_options
 
-Source = Data | Path | np.ndarray | None
+CalibrationInput = Data | Path | np.ndarray | None
 """What to calibrate on: recordings, the path of a ranges file, or frames."""
 
 _SIMULATED = "simulated eyes"
@@ -62,7 +62,7 @@ def export(
         inputs = source.files() if isinstance(source, Data) else [source] if isinstance(source, Path) else []
         for path in engine_files(output):
             check_output(path, [checkpoint_path(checkpoint), recipe, *inputs])
-    loaded = load_checkpoint(checkpoint, chosen.without, chosen.ignore_unknown)
+    loaded = load_checkpoint(checkpoint, chosen)
     manifest = describe(loaded, chosen, runtime)
     if isinstance(source, np.ndarray):
         _check_array(source, manifest.variant.representation)
@@ -115,7 +115,9 @@ def _target(
     return runtime, kind == "plan"
 
 
-def _calibration_source(calib: PathLike | Data | np.ndarray | None, options: ExportOptions) -> Source:
+def _calibration_source(
+    calib: PathLike | Data | np.ndarray | None, options: ExportOptions
+) -> CalibrationInput:
     calib = options.calib if calib is None else calib
     if calib is None and options.precision == "int8":
         raise BadInput(
@@ -141,7 +143,7 @@ def _check_array(frames: np.ndarray, representation: Representation) -> None:
 
 def _ranges(
     checkpoint: Checkpoint,
-    source: Source,
+    source: CalibrationInput,
     options: ExportOptions,
     progress: Progress,
 ) -> Ranges | None:
@@ -157,7 +159,7 @@ def _ranges(
     return measure_ranges(checkpoint, windows, recipe.method, progress=progress)
 
 
-def _check_frames(checkpoint: Checkpoint, source: Source) -> tuple[np.ndarray, str]:
+def _check_frames(checkpoint: Checkpoint, source: CalibrationInput) -> tuple[np.ndarray, str]:
     representation = checkpoint.network.variant.representation
     if isinstance(source, Data):
         return export_check.real_frames(source.recordings(), representation), "the calibration recordings"
@@ -185,7 +187,7 @@ def _judge(drift: Drift, options: ExportOptions, path: Path) -> None:
         )
 
 
-def _notes(manifest: Manifest, options: ExportOptions, source: Source) -> Iterator[str]:
+def _notes(manifest: Manifest, options: ExportOptions, source: CalibrationInput) -> Iterator[str]:
     if manifest.precision == "fp16" and manifest.runtime != "tensorrt":
         yield "On a CPU an fp16 graph is half the size, but no faster than fp32. For speed there, use int8."
     if manifest.precision != "int8" and (

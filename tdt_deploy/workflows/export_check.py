@@ -20,8 +20,8 @@ from tdt_deploy.model.live import carried_logits, clip_features, sliding_logits
 from tdt_deploy.model.network import TDTracker, decode
 from tdt_deploy.runners.base import Runner
 from tdt_deploy.runners.open import open_runner
+from tdt_deploy.simulator.recordings import simulate
 from tdt_deploy.spec import DEFAULT_WINDOW, Progress, Representation
-from tdt_deploy.training.simulate import simulate
 
 REAL_FRAMES = 600
 _LIVE_TICKS = 150

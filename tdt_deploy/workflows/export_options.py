@@ -9,19 +9,19 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from tdt_deploy import records, spec
+from tdt_deploy import spec, storage
 from tdt_deploy.convert.network_graph import DEFAULT_FORMS
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike
 from tdt_deploy.manifest import Form, Manifest, tool_versions
 from tdt_deploy.model.checkpoint import Checkpoint
-from tdt_deploy.spec import Block, ConvForm, GraphRuntime, GruForm, LiveForm, Precision, ScanForm
+from tdt_deploy.spec import CheckpointOptions, ConvForm, GraphRuntime, GruForm, LiveForm, Precision, ScanForm
 
 MIN_LIVE_WINDOW = 8
 
 
 @dataclass(frozen=True)
-class ExportOptions:
+class ExportOptions(CheckpointOptions):
     precision: Precision = "fp32"
     runtime: GraphRuntime | None = None
     window: int = spec.DEFAULT_WINDOW
@@ -33,8 +33,6 @@ class ExportOptions:
     calib: str | None = None  # in a recipe, these three paths start from the recipe's folder
     split: str | None = None
     calib_recipe: str | None = None
-    without: tuple[Block, ...] = ()
-    ignore_unknown: bool = False
     max_drift: Annotated[float, Meta(ge=0)] = 0.5
     float_input: bool = False
     float_layers: tuple[str, ...] = ()
@@ -53,15 +51,15 @@ def read_options(recipe: PathLike | None, overrides: Mapping[str, Any]) -> Expor
     """The recipe's options, except where `overrides` has a value that is not None."""
     table: dict[str, Any] = {}
     if recipe is not None:
-        path = records.find_recipe(recipe, "export")
-        table = asdict(records.read_toml(path, ExportOptions, "recipe"))
+        path = storage.find_recipe(recipe, "export")
+        table = asdict(storage.read_toml(path, ExportOptions, "recipe"))
         for key in ("calib", "split", "calib_recipe"):
-            if table[key] and table[key] not in records.bundled_recipes("calib"):
+            if table[key] and table[key] not in storage.bundled_recipes("calib"):
                 table[key] = str(path.parent / Path(table[key]).expanduser())
     for key, value in overrides.items():
         if value is not None:
             table[key] = os.fspath(value) if isinstance(value, os.PathLike) else value
-    return records.from_table(table, ExportOptions, "export")
+    return storage.from_table(table, ExportOptions, "export")
 
 
 def describe(checkpoint: Checkpoint, options: ExportOptions, runtime: GraphRuntime) -> Manifest:
@@ -73,7 +71,7 @@ def describe(checkpoint: Checkpoint, options: ExportOptions, runtime: GraphRunti
     names = [block.name for block in checkpoint.network.conv_blocks]
     if unknown := [name for name in options.float_layers if name not in names]:
         raise BadInput(
-            f"{checkpoint.path} has no convolution {unknown[0]!r}. {records.suggest(unknown[0], names)}"
+            f"{checkpoint.path} has no convolution {unknown[0]!r}. {storage.suggest(unknown[0], names)}"
         )
     kept = set(options.float_layers)
     if variant.representation == "voxel_grid":

@@ -9,7 +9,7 @@ from tdt_deploy.dataset import Data, Recording, as_data
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike, check_output
 from tdt_deploy.metrics import Accuracy, accuracy
-from tdt_deploy.records import write_json
+from tdt_deploy.storage import write_json
 from tdt_deploy.tracking.predictions import Predictions, csv_name, read_predictions
 
 

@@ -71,7 +71,7 @@ def tune(
     if not (max_loss >= 0 and 0 < seconds <= 3600):
         raise BadInput("--max-loss must be 0 or more, and --seconds above 0 and at most 3600.")
     data, base, outputs = as_data(data), read_options(None, options), _outputs(Path(output))
-    loaded = load_checkpoint(checkpoint, base.without, base.ignore_unknown)
+    loaded = load_checkpoint(checkpoint, base)
     describe(loaded, base, "onnxruntime")  # refuses a wrong shape before any slow work
     for target in outputs.values():
         for path in (*engine_files(target), target.with_suffix(".toml")):

@@ -14,7 +14,7 @@ from recordings import write_recording
 from toy_engines import MACHINE, made_up_result, made_up_results, toy_engine
 
 import tdt_deploy
-from tdt_deploy import records
+from tdt_deploy import storage
 from tdt_deploy.measure import timing
 from tdt_deploy.measure.worker import Worker
 from tdt_deploy.workflows import compare
@@ -131,19 +131,19 @@ def test_a_base_python_without_the_package_is_named(cli, tmp_path):
     ],
 )
 def test_saved_results(cli, new, code, words):
-    records.write_json("base.json", made_up_results(made_up_result(error_px=2)))
-    records.write_json("new.json", new)
+    storage.write_json("base.json", made_up_results(made_up_result(error_px=2)))
+    storage.write_json("new.json", new)
     assert words in cli("compare", "base.json", "new.json", code=code).output
 
 
 def test_a_saved_run_passes_against_itself(cli):
-    records.write_json("a.json", made_up_results(made_up_result(spread=0.2)))
+    storage.write_json("a.json", made_up_results(made_up_result(spread=0.2)))
     assert "Pass" in cli("compare", "a.json", "a.json").output
 
 
 def test_saved_engines_pair_by_name_and_the_worst_decides(cli):
-    records.write_json("base.json", made_up_results(made_up_result("a", 100), made_up_result("b", 10)))
-    records.write_json("new.json", made_up_results(made_up_result("b", 12), made_up_result("a", 100)))
+    storage.write_json("base.json", made_up_results(made_up_result("a", 100), made_up_result("b", 10)))
+    storage.write_json("new.json", made_up_results(made_up_result("b", 12), made_up_result("a", 100)))
     output = cli("compare", "base.json", "new.json", code=1).output
     assert "Pass (a)" in output and "Regression (b)" in output
 
@@ -160,7 +160,7 @@ def test_saved_engines_pair_by_name_and_the_worst_decides(cli):
     ],
 )
 def test_a_damaged_results_file(cli, tmp_path, damage, words):
-    records.write_json("base.json", made_up_results(made_up_result()))
+    storage.write_json("base.json", made_up_results(made_up_result()))
     (tmp_path / "new.json").write_text(damage((tmp_path / "base.json").read_text()))
     output = cli("compare", "base.json", "new.json", code=2).output
     assert "new.json" in output and words in output

@@ -14,8 +14,8 @@ from recordings import write_dataset, write_recording
 from tdt_deploy import Data, Tracker, bench, export
 from tdt_deploy.metrics import accuracy
 from tdt_deploy.model.checkpoint import load_checkpoint
-from tdt_deploy.records import bundled_recipes
 from tdt_deploy.spec import Variant
+from tdt_deploy.storage import bundled_recipes
 from tdt_deploy.training import loop
 from tdt_deploy.training.recipe import Recipe, load_recipe
 from tdt_deploy.training.start import starting_network

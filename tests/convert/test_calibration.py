@@ -6,7 +6,7 @@ import pytest
 import torch
 from recordings import make_events, write_dataset, write_recording
 
-from tdt_deploy import Data, records
+from tdt_deploy import Data, storage
 from tdt_deploy.convert.quantize import int8_plan
 from tdt_deploy.convert.ranges import measure_ranges
 from tdt_deploy.convert.selection import CalibrationRecipe, read_recipe, select_windows
@@ -89,7 +89,7 @@ def test_calibrate_needs_no_labels_and_repeats(tmp_path, cli, small_checkpoint, 
 
 
 def test_bundled_recipes_are_valid():
-    recipes = {name: read_recipe(name) for name in records.bundled_recipes("calib")}
+    recipes = {name: read_recipe(name) for name in storage.bundled_recipes("calib")}
     assert recipes["default"] == CalibrationRecipe()
     assert len(set(recipes.values())) == len(recipes) > 1
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from recordings import make_events, plain_binary_maps, pupil_path, write_dataset, write_recording
 
 from tdt_deploy import BadInput, Data
-from tdt_deploy.tables import Table
+from tdt_deploy.text_table import TextTable
 
 FRAMES = 30
 XY = pupil_path(FRAMES) + 0.5
@@ -111,7 +111,7 @@ def test_a_table_gives_back_what_was_written(tmp_path_factory, values, delimiter
     lines = [brackets.format(delimiter.join(map(str, row))) for row in [("a", "b", "c")] * header + values]
     path = tmp_path_factory.mktemp("table") / "table.txt"
     path.write_bytes(newline.join(lines).encode())
-    table = Table(path, "table")
+    table = TextTable(path, "table")
     assert (table.names, table.count()) == (["a", "b", "c"] * header, len(values))
     np.testing.assert_array_equal(np.transpose(table.read([0, 1, 2], [float] * 3)), values)
 

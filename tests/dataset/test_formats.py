@@ -23,7 +23,7 @@ def small_chunks():
     with pytest.MonkeyPatch.context() as patch:
         for module in ("events.hdf5", "events.numpy_files", "events.cameras", "dataset.event_recording"):
             patch.setattr(f"tdt_deploy.{module}.CHUNK_EVENTS", 500)
-        patch.setattr("tdt_deploy.tables._CHUNK_BYTES", 8000)
+        patch.setattr("tdt_deploy.text_table._CHUNK_BYTES", 8000)
         yield
 
 

@@ -4,16 +4,16 @@ from pathlib import Path
 import pytest
 from toy_engines import MACHINE, made_up_result, made_up_results
 
-from tdt_deploy import records
+from tdt_deploy import storage
 from tdt_deploy.errors import BadInput
 from tdt_deploy.measure.budget import Budget, check_budget, read_budget
-from tdt_deploy.measure.environment import Gpu
+from tdt_deploy.measure.environment import GpuState
 
 RESULTS = made_up_results(
     made_up_result("models/best.pth", 300, error_px=2.4, drift_px=0.0),
     made_up_result("out/[int8].onnx", 50, error_px=2.5, drift_px=0.1),
     made_up_result("a.engine", 1.5, error_px=2.4, drift_px=0.01, device="cuda"),
-    environment=replace(MACHINE, gpu=Gpu("NVIDIA GeForce RTX 4090")),
+    environment=replace(MACHINE, gpu=GpuState("NVIDIA GeForce RTX 4090")),
 )
 
 
@@ -67,6 +67,6 @@ def test_a_limit_that_cannot_be_checked_is_refused(tmp_path, text, cause):
     "path", sorted((Path(__file__).parents[2] / "benchmarks").glob("*budget.toml")), ids=str
 )
 def test_the_bundled_budgets_are_valid(path):
-    limits = records.read_toml(path, Budget, "budget").limit
+    limits = storage.read_toml(path, Budget, "budget").limit
     names = {name for limit in limits for name in (limit.engine, limit.reference) if name}
     assert read_budget(path, sorted(names), True, True).limit

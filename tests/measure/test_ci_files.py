@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from toy_engines import made_up_result, made_up_results, tool
 
 from tdt_deploy.cli import main
-from tdt_deploy.measure import summary
+from tdt_deploy.report import summary
 
 WORKFLOW = Path(__file__).parents[2] / "docs" / "examples" / "latency.yml"
 

@@ -11,7 +11,7 @@ from tdt_deploy.model import checkpoint_file
 from tdt_deploy.model.checkpoint import load_checkpoint, save_authors_layout, save_checkpoint, stored_tensors
 from tdt_deploy.model.network import TDTracker
 from tdt_deploy.model.seeded import SMALL, seeded_network
-from tdt_deploy.spec import Variant, Widths
+from tdt_deploy.spec import CheckpointOptions, Variant, Widths
 
 FILTER_KEYS = ("fft_sptaial_weight_3", "fft_sptaial_3.complex_weight")
 
@@ -23,7 +23,7 @@ def state():
 
 def load(tmp_path, stored, **options):
     torch.save(stored, tmp_path / "a.pth")
-    return load_checkpoint(tmp_path / "a.pth", **options)
+    return load_checkpoint(tmp_path / "a.pth", CheckpointOptions(**options))
 
 
 def assert_same(network, state):

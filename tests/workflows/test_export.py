@@ -12,7 +12,7 @@ from google.protobuf import text_format
 from recordings import write_dataset
 from tritonclient.grpc import model_config_pb2
 
-from tdt_deploy import BadInput, CheckFailed, export, records
+from tdt_deploy import BadInput, CheckFailed, export, storage
 from tdt_deploy.convert import network_graph
 from tdt_deploy.manifest import read_graph
 from tdt_deploy.model.checkpoint import load_checkpoint, save_checkpoint
@@ -156,7 +156,7 @@ def test_bad_recipes(tmp_path, text, message):
 
 
 def test_bundled_recipes_are_valid_and_options_survive_a_recipe(tmp_path, small_checkpoint):
-    names = records.bundled_recipes("export")
+    names = storage.bundled_recipes("export")
     assert {"cpu", "rtx4090", "jetson-orin", "live"} <= set(names)
     for options in [
         *(read_options(name, {}) for name in names),

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from tdt_deploy import Data
-from tdt_deploy.training.eye import CELLS_PER_PX, SHAPE, Eye
-from tdt_deploy.training.motion import Motion, draw_motion
-from tdt_deploy.training.sensor import Sensor
-from tdt_deploy.training.simulate import simulate
+from tdt_deploy.simulator.camera import Camera
+from tdt_deploy.simulator.eye import CELLS_PER_PX, SHAPE, Eye
+from tdt_deploy.simulator.motion import Motion, draw_motion
+from tdt_deploy.simulator.recordings import simulate
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +74,7 @@ def test_the_label_is_the_centre_of_the_drawn_pupil(seed):
 def test_a_brightening_patch_fires_on_events_and_a_darkening_one_off_events():
     pictures = np.zeros((10, *SHAPE), np.float32)
     pictures[5:, 10:20, 30:40], pictures[5:, 80:90, 100:110] = 1, -1
-    events = Sensor(np.random.default_rng(0), pictures[0]).events(pictures)
+    events = Camera(np.random.default_rng(0), pictures[0]).events(pictures)
     t, x, y = (events[field].astype(int) for field in "txy")
     bright, dark = (x // 40 == 3) & (y // 40 == 1), (x // 40 == 10) & (y // 40 == 8)
     assert (bright | dark).mean() > 0.8 and (t[bright | dark] >= 25_000).mean() > 0.99

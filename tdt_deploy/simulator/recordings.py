@@ -9,9 +9,9 @@ import numpy as np
 from tdt_deploy import spec
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike, atomic_path
-from tdt_deploy.training import sensor
-from tdt_deploy.training.eye import Eye
-from tdt_deploy.training.motion import ACTIVITIES, STEP_US, draw_motion
+from tdt_deploy.simulator.camera import EVENT, HEIGHT, WIDTH, Camera
+from tdt_deploy.simulator.eye import Eye
+from tdt_deploy.simulator.motion import ACTIVITIES, STEP_US, draw_motion
 
 MAX_RECORDINGS = 100_000
 MIN_SECONDS, MAX_SECONDS = 0.1, 600
@@ -59,11 +59,11 @@ def simulate_recording(seed: int, index: int, slices: int) -> tuple[np.ndarray, 
     eye = Eye(random)
     steps = slices * _STEPS_PER_SLICE
     motion = draw_motion(random, ACTIVITIES[index % len(ACTIVITIES)], steps + 1)
-    camera = sensor.Sensor(random, eye.render(motion[:1]))
+    camera = Camera(random, eye.render(motion[:1]))
 
     labelled = motion[:steps:_STEPS_PER_SLICE]
-    xy = eye.pupil_px(labelled) * sensor.WIDTH / spec.GRID_WIDTH
-    xy = xy.round().clip(0, [sensor.WIDTH - 1, sensor.HEIGHT - 1])
+    xy = eye.pupil_px(labelled) * WIDTH / spec.GRID_WIDTH
+    xy = xy.round().clip(0, [WIDTH - 1, HEIGHT - 1])
     labels = np.column_stack([xy, labelled.closure > _CLOSED]).astype(int)
 
     def pieces() -> Iterator[np.ndarray]:
@@ -83,7 +83,7 @@ def _write(folder: Path, labels: np.ndarray, pieces: Iterator[np.ndarray]) -> No
     # HDF5 crashes at exit if it could not flush one.
     with (folder / f"{folder.name}.h5").open("w+b") as raw, h5py.File(raw, "w", rdcc_nbytes=0) as file:
         events = file.create_dataset(
-            "events", (0,), sensor.EVENT, maxshape=(None,), chunks=(8192,), shuffle=True, compression=1
+            "events", (0,), EVENT, maxshape=(None,), chunks=(8192,), shuffle=True, compression=1
         )
         for piece in pieces:
             events.resize(len(events) + len(piece), axis=0)

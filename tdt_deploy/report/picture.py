@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from tdt_deploy import spec
-from tdt_deploy.measure import figures
+from tdt_deploy.report import figures
 
 _PANELS = 5
 _TRAIL_FRAMES = 40

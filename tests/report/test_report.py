@@ -10,13 +10,13 @@ from recordings import pupil_path, write_recording
 from toy_engines import made_up_result, made_up_results, tool, toy_engine
 
 import tdt_deploy
-from tdt_deploy.measure import tables
-from tdt_deploy.measure.report import render_report
 from tdt_deploy.measure.results import Check
 from tdt_deploy.measure.scoring import Truths
 from tdt_deploy.measure.session import Measured
 from tdt_deploy.measure.timing import Latency
-from tdt_deploy.measure.worst import worst_frames
+from tdt_deploy.report import tables
+from tdt_deploy.report.page import render_report
+from tdt_deploy.report.worst import worst_frames
 from tdt_deploy.runners.base import RunOptions
 
 # The report runs no script, so a second page frames it and says what the browser made of it.

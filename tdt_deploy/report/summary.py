@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tdt_deploy.measure.results import Results
-from tdt_deploy.measure.tables import Table, headlines, machine, notes, shape, tables
+from tdt_deploy.report.tables import Table, headlines, machine, notes, shape, tables
 
 # An underscore between letters or digits is plain text in Markdown, and a colon alone starts nothing.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")

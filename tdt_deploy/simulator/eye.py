@@ -4,7 +4,7 @@ import numpy as np
 from numpy.random import Generator
 
 from tdt_deploy import spec
-from tdt_deploy.training.motion import Motion, log_uniform
+from tdt_deploy.simulator.motion import Motion, log_uniform
 
 CELLS_PER_PX = 2  # a picture has this many cells along each side of a grid pixel
 SHAPE = (spec.GRID_HEIGHT * CELLS_PER_PX, spec.GRID_WIDTH * CELLS_PER_PX)

@@ -21,7 +21,7 @@ _DTYPES = {str: object, float: np.float64, int: np.int64}
 _FILLER = ' \t\r\n,;|"'
 
 
-class Table:
+class TextTable:
     """Rows split by commas, semicolons, tabs, bars or spaces, perhaps in brackets, perhaps under a header.
 
     Blank rows, `#` comments and a title above the header are skipped. `what` is a noun, like "label file".

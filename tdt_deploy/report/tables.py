@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tdt_deploy.measure import paper
 from tdt_deploy.measure.environment import Environment
 from tdt_deploy.measure.results import EngineResult, Paced, Results, Setup
 from tdt_deploy.measure.timing import Latency
 from tdt_deploy.metrics import THRESHOLDS_PX
+from tdt_deploy.report import paper
 
 _BLANK = "–"
 

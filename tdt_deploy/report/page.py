@@ -7,12 +7,12 @@ import jinja2
 import numpy as np
 
 from tdt_deploy.dataset import Recording
-from tdt_deploy.measure import figures, tables
 from tdt_deploy.measure.results import Results
 from tdt_deploy.measure.scoring import Tracks, Truths
 from tdt_deploy.measure.session import Measured
-from tdt_deploy.measure.worst import worst_frames
 from tdt_deploy.postprocess import Answer, CausalPostprocess
+from tdt_deploy.report import figures, tables
+from tdt_deploy.report.worst import worst_frames
 
 _MOST_TRACKS = 12
 
@@ -35,7 +35,7 @@ def render_report(
         drawn_tracks = list(_tracks(results, truths, tracks)) if truths else []
         drawn_frames = [(frame, figures.worst_frame(frame)) for frame in frames]
     on_gpu = any(result.device == "cuda" for result in engines)
-    source = resources.files("tdt_deploy.measure").joinpath("report.html").read_text(encoding="utf-8")
+    source = resources.files("tdt_deploy.report").joinpath("page.html").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     return template.render(
         mood="fail" if results.broken else "pass" if any(check.met for check in results.budget) else "",

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.random import Generator
 
-from tdt_deploy.training.eye import SHAPE
-from tdt_deploy.training.motion import STEP_S, STEP_US, log_uniform
+from tdt_deploy.simulator.eye import SHAPE
+from tdt_deploy.simulator.motion import STEP_S, STEP_US, log_uniform
 
 WIDTH, HEIGHT = 640, 480
 EVENT = np.dtype([(field, "<u8") for field in "txyp"])  # as 3ET+ stores them
@@ -16,7 +16,7 @@ _MOST_PER_STEP = 24  # events of one cell, on average: a pixel rests after it fi
 _X_SHIFT, _Y_SHIFT, _T_SHIFT = 1, 11, 20
 
 
-class Sensor:
+class Camera:
     """A cell of the picture fires each time its log intensity has moved by its threshold.
 
     A cell stands for 4×4 sensor pixels, so its threshold is lower than a real pixel's, and a crossing

@@ -1,0 +1,1 @@
+"""Showing results: tables, summaries for CI, figures and the page."""

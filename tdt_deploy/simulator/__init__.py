@@ -1,0 +1,1 @@
+"""Simulated eyes, as an event camera sees them."""
