@@ -27,13 +27,13 @@ from tdt_deploy import TdtError, Unavailable, storage
 from tdt_deploy.cli.output import show_notes, show_table
 from tdt_deploy.dataset import as_data
 from tdt_deploy.errors import first_line
-from tdt_deploy.files import check_output
 from tdt_deploy.measure.environment import describe_environment
 from tdt_deploy.measure.timing import Latency, time_turn
 from tdt_deploy.metrics import drift_px, logit_error
 from tdt_deploy.model.checkpoint import load_checkpoint, save_checkpoint
 from tdt_deploy.model.probe import probe_frames
 from tdt_deploy.model.seeded import SMALL, seeded_network
+from tdt_deploy.outputs import Kind, check_output, has_keys
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.open import open_runner
 from tdt_deploy.spec import FILTER_WINDOW, Widths
@@ -227,7 +227,8 @@ def main():
     if arguments.quick and arguments.checkpoint:
         parser.error("--quick uses a small seeded network")
     if arguments.json:
-        check_output(arguments.json, [arguments.checkpoint, arguments.data])
+        kind = Kind("a results file of this suite", (".json",), has_keys("targets", "rows"))
+        check_output(arguments.json, kind, [arguments.checkpoint, arguments.data])
     deadline = time.monotonic() + 60 * arguments.minutes
     names = contenders.NAMES
     if arguments.quick:

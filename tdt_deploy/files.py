@@ -5,7 +5,7 @@ import hashlib
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -44,47 +44,47 @@ def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def check_output(output: PathLike, inputs: Iterable[PathLike | None] = ()) -> Path:
-    """Refuse an output that would destroy an input or cannot be a file. Call it before the work starts."""
-    output = Path(output)
-    if output.exists():
-        if not output.is_file():
-            raise BadInput(f"The output {output} exists and is not a plain file. Give a file name.")
-        if any(path is not None and Path(path).exists() and output.samefile(path) for path in inputs):
-            raise BadInput(f"The output {output} is also an input. Choose another name.")
-    return output
-
-
 @contextmanager
-def atomic_path(path: PathLike) -> Iterator[Path]:
-    """Yield a scratch path beside `path` that takes its place once the block ends without an error.
-
-    The block makes a file there, or a folder if `path` is new or an empty folder.
-    """
-    target = Path(path).resolve()
-    scratch = target.with_name(f".{secrets.token_hex(4)}.partial")
+def write_errors(path: PathLike) -> Iterator[None]:
+    """Turn the system's refusal to write `path` into an error of ours."""
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        yield scratch
-        if scratch.is_file():
-            check_output(path)
-            with scratch.open("rb+") as file:
-                os.fsync(file.fileno())
-            if target.exists():
-                shutil.copymode(target, scratch)
-        if scratch.is_dir() and target.is_dir() and not any(target.iterdir()):
-            for entry in scratch.iterdir():  # it may be someone's working folder, and Windows replaces none
-                entry.replace(target / entry.name)
-        else:
-            scratch.replace(target)
+        yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise Unavailable(f"Cannot write {path}: the disk is full. Free some space and retry.") from error
         raise BadInput(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from error
+
+
+@contextmanager
+def atomic_path(path: PathLike) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` once the block ends without an error.
+
+    The block makes a file there, or a folder if `path` is new or an empty folder.
+    """
+    target = Path(os.path.realpath(path))
+    # An existing folder is filled from inside: it may be a mount point, or someone's working folder.
+    fill = os.path.isdir(target)
+    scratch = (target if fill else target.parent) / f".{secrets.token_hex(4)}.partial"
+    try:
+        with write_errors(path):
+            scratch.parent.mkdir(parents=True, exist_ok=True)
+            yield scratch
+            if scratch.is_file():
+                if os.path.lexists(target) and not target.is_file():
+                    raise BadInput(f"The output {path} exists and is not a plain file. Give a file name.")
+                with scratch.open("rb+") as file:
+                    os.fsync(file.fileno())
+                if target.exists():
+                    shutil.copymode(target, scratch)
+            if fill:
+                for entry in scratch.iterdir():
+                    entry.replace(target / entry.name)
+            else:
+                scratch.replace(target)
     finally:
-        if scratch.is_dir():
+        if os.path.isdir(scratch):
             shutil.rmtree(scratch, ignore_errors=True)
-        elif scratch.exists():
+        elif os.path.exists(scratch):
             scratch.unlink()
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 from tdt_deploy import storage
 from tdt_deploy.errors import BadInput, first_line
 from tdt_deploy.files import MAX_MODEL_BYTES, atomic_path, existing_file, sha256, write_atomic
+from tdt_deploy.outputs import PLAN, sidecar_path
 from tdt_deploy.spec import ConvForm, GraphRuntime, GruForm, LiveForm, Precision, ScanForm, Variant
 from tdt_deploy.version import __version__
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 METADATA_KEY = "tdt_deploy.manifest"
-PLAN_SUFFIXES = (".engine", ".plan", ".trt")
+PLAN_SUFFIXES = PLAN.suffixes
 
 
 @dataclass(frozen=True)
@@ -115,10 +116,6 @@ def read_graph(path: Path) -> tuple["onnx.ModelProto", Manifest | None]:
         raise BadInput(f"{path} is truncated or not ONNX ({first_line(error)}). Export it again.") from error
     text = {entry.key: entry.value for entry in graph.metadata_props}.get(METADATA_KEY)
     return graph, storage.from_json(text, Manifest, FORMAT, f"The manifest in {path}") if text else None
-
-
-def sidecar_path(plan_path: Path) -> Path:
-    return plan_path.with_name(plan_path.name + ".json")
 
 
 def read_plan(path: Path) -> tuple[bytes, Manifest | None]:

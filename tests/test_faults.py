@@ -10,13 +10,15 @@ import pytest
 from recordings import write_dataset
 
 from tdt_deploy import BadInput, export
-from tdt_deploy.files import check_output, write_atomic
+from tdt_deploy.files import write_atomic
 from tdt_deploy.model.probe import probe_frames
+from tdt_deploy.outputs import TRACK, check_output
 
 WRITERS = {
     "out.onnx": "export {checkpoint} -o out.onnx --window 10 --calib {data}",
     "ranges.json": "calibrate {checkpoint} --data {data} -o ranges.json",
     "out.csv": "track {data} --engine {engine} -o out.csv",
+    "rows.csv": "track {data} --engine {engine} --format challenge --postprocess -o rows.csv",
     "score.json": "score {track} --truth {data} --json score.json",
     "bench.json": "bench --engine {engine} --seconds 0.05 --processes 1 --json bench.json",
 }
@@ -45,11 +47,60 @@ def test_a_fault_while_writing_keeps_the_old_output(tmp_path, cli, inputs, monke
             raise FAULTS[code]
 
     monkeypatch.chdir(tmp_path)
+    words = [word.format(**inputs) for word in WRITERS[output].split()]
+    cli(*words)
+    (tmp_path / output).write_bytes(old := (tmp_path / output).read_bytes() + b"\n")
     monkeypatch.setattr(os, "fsync", fail_in_the_output_folder)
-    (tmp_path / output).write_text("old")
-    result = cli(*(word.format(**inputs) for word in WRITERS[output].split()), code=code)
+    result = cli(*words, code=code)
     assert ("disk is full" if code == 3 else "Interrupted") in result.output
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {output: "old"}
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {output: old}
+
+
+OUTPUTS = {
+    "export {checkpoint} -o": ".onnx",
+    "build {engine} -o": ".engine",
+    "calibrate {checkpoint} --data {data} -o": ".json",
+    "tune {checkpoint} --data {data} -o": ".onnx",
+    "track {data} --engine {engine} -o": ".csv",
+    "track {data} --engine {engine} --format challenge -o": ".csv",
+    "score {track} --truth {data} --json": ".json",
+    "bench --engine {engine} --json": ".json",
+    "bench --engine {engine} --html": ".html",
+    "bench --engine {engine} --markdown": ".md",
+    "bench --engine {engine} --benchmark-json": ".json",
+    "compare {engine} {engine} --json": ".json",
+    "compare {engine} {engine} --markdown": ".md",
+}
+OTHER_FILES = [
+    b"x,y\n1,2\n",
+    b"row_id,x,y\n0,34.875,22.625\n",
+    b"t,x,y,p\n0,1,2,1\n",
+    b'{"format": 1, "limit": []}',
+    b"[1]",
+    b"PK\3\4\xff",
+]
+
+
+@pytest.mark.parametrize("command", OUTPUTS)
+def test_a_wrong_output_is_refused_and_nothing_is_lost(tmp_path, cli, inputs, monkeypatch, command):
+    def refusal(output):
+        return cli(*(word.format(**inputs) for word in command.split()), output, code=2).output
+
+    monkeypatch.chdir(tmp_path)
+    mine = Path("mine" + OUTPUTS[command])
+    for content in OTHER_FILES:
+        mine.write_bytes(content)
+        assert f"would replace {mine}" in refusal(mine)
+        assert mine.read_bytes() == content
+    assert "names a folder" in refusal("out/")
+    assert "standard output" in refusal("-")
+    assert "Cannot write" in refusal(mine / mine)
+    assert "Cannot write" in refusal("n" * 300 + mine.suffix)
+    (loop := mine.with_stem("loop")).symlink_to(loop)
+    assert "Cannot write" in refusal(loop)
+    if not command.startswith("tune"):  # it adds the winner's suffix
+        assert "must end in" in refusal("eye.mp4")
+    assert {*Path().iterdir()} == {mine, loop}
 
 
 def test_a_kill_while_writing_keeps_the_old_output(tmp_path):
@@ -79,7 +130,7 @@ def test_outputs_that_cannot_be_files(tmp_path):
         write_atomic(tmp_path / "file" / "below", "new")
     os.link(tmp_path / "file", tmp_path / "link")
     with pytest.raises(BadInput, match="also an input"):
-        check_output(tmp_path / "link", [None, tmp_path / "file"])
+        check_output(tmp_path / "link", TRACK, [None, tmp_path / "file"])
 
 
 def test_the_demo_leaves_a_folder_of_other_files_alone(tmp_path, cli):

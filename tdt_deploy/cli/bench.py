@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -10,7 +9,7 @@ from tdt_deploy.errors import CheckFailed, Unavailable
 if TYPE_CHECKING:
     from tdt_deploy.measure.results import Results
 
-_FILE: dict[str, Any] = {"type": click.Path(path_type=Path), "metavar": "FILE"}
+_FILE: dict[str, Any] = {"type": click.Path(), "metavar": "FILE"}
 
 
 def _numbers(context: click.Context, parameter: click.Parameter, text: str | None) -> list[int]:

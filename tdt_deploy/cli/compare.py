@@ -1,5 +1,4 @@
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -9,7 +8,7 @@ from tdt_deploy.cli.data_options import data_options
 if TYPE_CHECKING:
     from tdt_deploy.dataset import Data
 
-_FILE = click.Path(path_type=Path)
+_FILE = click.Path()
 
 
 def _percentage(context: click.Context, parameter: click.Parameter, text: str) -> float:
@@ -48,7 +47,7 @@ def _percentage(context: click.Context, parameter: click.Parameter, text: str) -
 @click.option("--json", "json_path", type=_FILE, metavar="FILE", help="Write the verdict and its figures.")
 @click.option("--markdown", type=_FILE, metavar="FILE", help="Write a job summary.")
 def command(
-    base: str, new: str, data: "Data | None", json_path: Path | None, markdown: Path | None, **options: Any
+    base: str, new: str, data: "Data | None", json_path: str | None, markdown: str | None, **options: Any
 ) -> None:
     """Judge whether NEW is slower or less accurate than BASE.
 
@@ -60,11 +59,11 @@ def command(
     from tdt_deploy.cli.output import progress_bar, show_notes, show_table
     from tdt_deploy.files import write_atomic
     from tdt_deploy.measure.verdict import EXIT_CODES
+    from tdt_deploy.outputs import COMPARISON, SUMMARY, check_outputs
     from tdt_deploy.report import summary
-    from tdt_deploy.workflows.bench import check_outputs
     from tdt_deploy.workflows.compare import compare
 
-    check_outputs([json_path, markdown], [base, new], data, options["base_python"])
+    check_outputs([(json_path, COMPARISON), (markdown, SUMMARY)], [base, new])
     with progress_bar() as progress:
         comparison = compare(base, new, data=data, progress=progress, **options)
     table = comparison.table()

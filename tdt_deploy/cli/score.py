@@ -14,9 +14,9 @@ _PAPER_PX = (1, 3, 5, 10)
 @click.command()
 @click.argument("predictions", type=click.Path(path_type=Path))
 @click.option("--truth", type=click.Path(path_type=Path), metavar="DATA", help="The labelled recordings.")
-@click.option("--json", type=click.Path(path_type=Path), help="Also write the overall accuracy to this file.")
+@click.option("--json", type=click.Path(), help="Also write the overall accuracy to this file.")
 @data_options("truth")
-def command(predictions: Path, truth: "Data | None", json: Path | None) -> None:
+def command(predictions: Path, truth: "Data | None", json: str | None) -> None:
     """Score a CSV file of predictions: p1 to p10, and the mean error.
 
     It takes the output of track, the challenge's row_id,x,y, and the authors' file, which needs no --truth.

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("data", type=click.Path(path_type=Path))
 @click.option("--engine", required=True, metavar="FILE", help="A plan, an .onnx file or a checkpoint.")
-@click.option("-o", "--output", required=True, type=click.Path(path_type=Path), help="The CSV file to write.")
+@click.option("-o", "--output", required=True, type=click.Path(), help="The CSV file to write.")
 @click.option("--postprocess", is_flag=True, help="Hold the position through low confidence and blinks.")
 @click.option(
     "--format",
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 @click.option("--threads", type=click.IntRange(1, MAX_THREADS), help="CPU threads.  [default: one per core]")
 @data_options("data")
 @checkpoint_flags
-def command(data: "Data", engine: str, output: Path, **rest: Any) -> None:
+def command(data: "Data", engine: str, output: str, **rest: Any) -> None:
     """Write the pupil's position in every frame of DATA.
 
     DATA is a recording, a recording's folder, or any folder above it.

@@ -11,13 +11,14 @@ from pathlib import Path
 from tdt_deploy import storage
 from tdt_deploy.dataset import Data, as_data
 from tdt_deploy.errors import BadInput
-from tdt_deploy.files import PathLike, check_output, write_atomic
+from tdt_deploy.files import PathLike, write_atomic
 from tdt_deploy.measure.budget import check_budget, read_budget
 from tdt_deploy.measure.environment import describe_environment
 from tdt_deploy.measure.process import check_options
 from tdt_deploy.measure.results import EngineResult, Results
 from tdt_deploy.measure.scoring import Truths
 from tdt_deploy.measure.session import engine_result, measure_engines
+from tdt_deploy.outputs import BENCHMARK_JSON, REPORT, RESULTS, SUMMARY, check_outputs
 from tdt_deploy.report import summary, tables
 from tdt_deploy.runners.base import Device, RunOptions, available_cpus
 from tdt_deploy.runners.open import engine_files, kind_of, split_engine
@@ -74,7 +75,14 @@ def bench(
         raise BadInput(
             f"--lookahead exports live forms of the first engine, and {given[0]} is not a checkpoint."
         )
-    check_outputs([json, html, markdown, benchmark_json], given, data, budget)
+    check_outputs(
+        [(json, RESULTS), (html, REPORT), (markdown, SUMMARY), (benchmark_json, BENCHMARK_JSON)],
+        [
+            budget,
+            *(path for engine in given for path in engine_files(engine)),
+            *(data.files() if data else []),
+        ],
+    )
     truths = Truths.read(data) if data else None
     has_truth = bool(truths and truths.labelled)
     if worst_frames and not (html and has_truth):
@@ -138,22 +146,6 @@ def _export_live(
             progress=progress,
         )
     return paths
-
-
-def check_outputs(
-    outputs: Sequence[PathLike | None], engines: Sequence[PathLike], data: Data | None, other: PathLike | None
-) -> None:
-    """Refuse outputs that would replace one another, an engine, the data or the `other` input."""
-    paths = [Path(output) for output in outputs if output is not None]
-    inputs = [
-        other,
-        *(path for engine in engines for path in engine_files(engine)),
-        *(data.files() if data and paths else []),
-    ]
-    for index, path in enumerate(paths):
-        check_output(path, inputs)
-        if any(path.resolve() == earlier.resolve() for earlier in paths[:index]):
-            raise BadInput(f"Two outputs are both named {path}. Give each its own name.")
 
 
 def _check_ranges(engines: int, seconds: float, processes: int, worst_frames: int) -> None:

@@ -13,10 +13,11 @@ from tdt_deploy.convert.engine_precision import check_precisions, conv_precision
 from tdt_deploy.convert.engine_worker import GRAPH_FILE, PLAN_FILE
 from tdt_deploy.errors import BadInput, CheckFailed
 from tdt_deploy.extras import require
-from tdt_deploy.files import PathLike, check_output, sha256, write_atomic
-from tdt_deploy.manifest import PLAN_SUFFIXES, Manifest, Plan, read_graph, sidecar_path, write_plan
+from tdt_deploy.files import PathLike, sha256, write_atomic
+from tdt_deploy.manifest import PLAN_SUFFIXES, Manifest, Plan, read_graph, write_plan
 from tdt_deploy.metrics import drift_px, logit_error
 from tdt_deploy.model.probe import probe_frames
+from tdt_deploy.outputs import check_artifact, check_file_name
 from tdt_deploy.runners.base import Runner, decode
 from tdt_deploy.runners.open import open_runner
 from tdt_deploy.spec import Block
@@ -29,10 +30,10 @@ _LIVE_PROBE_STEPS = 24
 
 def build(graph_path: PathLike, output: PathLike, gpu_arch: str | None = None) -> Manifest:
     """Build the ONNX file that `export --runtime tensorrt` wrote into a plan and its sidecar."""
-    graph_path, output = Path(graph_path), check_output(output, [graph_path])
+    graph_path, output = Path(graph_path), check_file_name(output)
     if output.suffix.lower() not in PLAN_SUFFIXES:
         raise BadInput(f"The output {output} must end in one of {', '.join(PLAN_SUFFIXES)}.")
-    check_output(sidecar_path(output), [graph_path])
+    check_artifact(output, [graph_path])
     graph, manifest = read_graph(graph_path)
     if manifest is None:
         raise BadInput(

@@ -6,10 +6,10 @@ from tdt_deploy import storage
 from tdt_deploy.convert.ranges import Ranges, measure_ranges
 from tdt_deploy.convert.selection import CalibrationRecipe, Window, read_recipe, select_windows
 from tdt_deploy.dataset import Data, as_data
-from tdt_deploy.errors import BadInput
-from tdt_deploy.files import PathLike, check_output
+from tdt_deploy.files import PathLike
 from tdt_deploy.manifest import RecordingId
 from tdt_deploy.model.checkpoint import Checkpoint
+from tdt_deploy.outputs import RANGES, check_output
 from tdt_deploy.spec import Method, Progress, no_progress
 
 
@@ -43,8 +43,7 @@ def calibrate(
 ) -> Calibrated:
     """Write the ranges file that `export --calib` takes."""
     data = as_data(data)
-    if check_output(output, [checkpoint.path, recipe, *data.files()]).suffix.lower() != ".json":
-        raise BadInput(f"The output {output} must end in .json, which is how export tells ranges from data.")
+    check_output(output, RANGES, [checkpoint.path, recipe, *data.files()])
     settings = read_recipe(recipe)
     calibrated = calibrate_on(checkpoint, data, replace(settings, method=method or settings.method), progress)
     storage.write_json(output, calibrated.ranges)

@@ -13,6 +13,7 @@ from tdt_deploy.files import PathLike, write_atomic
 from tdt_deploy.measure.results import Results
 from tdt_deploy.model.checkpoint import load_checkpoint
 from tdt_deploy.model.checkpoint_file import DEMO_NAME
+from tdt_deploy.outputs import check_folder
 from tdt_deploy.report.picture import track_picture
 from tdt_deploy.runners.gpu import find_gpu
 from tdt_deploy.simulator.recordings import simulate
@@ -35,7 +36,7 @@ class Demo:
 
 
 def demo(output: PathLike, progress: Progress = no_progress) -> Demo:
-    folder = Path(output)
+    folder = check_folder(output)
     if any(folder.glob("[!.]*")) and not (folder / "calibration-eyes").is_dir():
         raise BadInput(
             f"{folder} holds other files, which the demo could replace. Choose a new folder with -o."

@@ -15,11 +15,12 @@ from tdt_deploy.convert.selection import read_recipe
 from tdt_deploy.dataset import Data, as_data
 from tdt_deploy.errors import BadInput, CheckFailed
 from tdt_deploy.extras import is_installed, missing
-from tdt_deploy.files import PathLike, check_output
+from tdt_deploy.files import PathLike
 from tdt_deploy.manifest import Drift, Manifest
 from tdt_deploy.model.checkpoint import Checkpoint, load_checkpoint
 from tdt_deploy.model.checkpoint_file import checkpoint_path
-from tdt_deploy.runners.open import engine_files, kind_of
+from tdt_deploy.outputs import check_artifact, check_file_name, check_folder
+from tdt_deploy.runners.open import kind_of
 from tdt_deploy.spec import GraphRuntime, Progress, Representation, frame_dtype, frame_shape, no_progress
 from tdt_deploy.workflows import export_check, serving
 from tdt_deploy.workflows.build import build_plan
@@ -60,8 +61,9 @@ def export(
     source = _calibration_source(calib, chosen)
     if output is not None:
         inputs = source.files() if isinstance(source, Data) else [source] if isinstance(source, Path) else []
-        for path in engine_files(output):
-            check_output(path, [checkpoint_path(checkpoint), recipe, *inputs])
+        check_artifact(output, [checkpoint_path(checkpoint), recipe, *inputs])
+    if triton_repository is not None:
+        check_folder(triton_repository)
     loaded = load_checkpoint(checkpoint, chosen)
     manifest = describe(loaded, chosen, runtime)
     if isinstance(source, np.ndarray):
@@ -100,7 +102,9 @@ def _target(
     """The runtime that the graph is shaped for, and whether to go on and build a plan."""
     if output is None and repository is None:
         raise BadInput("Name the output with -o, like -o tracker.onnx or -o tracker.engine.")
-    kind = kind_of(Path(output)) if output else "plan" if options.runtime == "tensorrt" else "graph"
+    kind = (
+        kind_of(check_file_name(output)) if output else "plan" if options.runtime == "tensorrt" else "graph"
+    )
     if kind == "checkpoint":
         raise BadInput(f"The output {output} must end in .onnx or .engine.")
     runtime = options.runtime or ("tensorrt" if kind == "plan" else "onnxruntime")

@@ -7,8 +7,9 @@ import numpy as np
 
 from tdt_deploy.dataset import Data, Recording, as_data
 from tdt_deploy.errors import BadInput
-from tdt_deploy.files import PathLike, check_output
+from tdt_deploy.files import PathLike
 from tdt_deploy.metrics import Accuracy, accuracy
+from tdt_deploy.outputs import ACCURACY, check_output
 from tdt_deploy.storage import write_json
 from tdt_deploy.tracking.predictions import Predictions, csv_name, read_predictions
 
@@ -24,7 +25,7 @@ def score(predictions: PathLike, truth: PathLike | Data | None = None, json: Pat
     """With no `truth`, the file must carry its own, as the authors' does."""
     path, data = Path(predictions), None if truth is None else as_data(truth)
     if json is not None:
-        check_output(json, [path, *(data.files() if data else [])])
+        check_output(json, ACCURACY, [path, *(data.files() if data else [])])
     found = read_predictions(path)
     if data is not None:
         result = _against_recordings(path, found, data)

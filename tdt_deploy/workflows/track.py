@@ -5,7 +5,8 @@ from pathlib import Path
 
 from tdt_deploy.dataset import Data, as_data
 from tdt_deploy.errors import BadInput
-from tdt_deploy.files import PathLike, atomic_path, check_output
+from tdt_deploy.files import PathLike, atomic_path
+from tdt_deploy.outputs import SUBMISSION, TRACK, check_output
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.open import engine_files
 from tdt_deploy.spec import Progress, no_progress
@@ -32,7 +33,8 @@ def track(
     progress: Progress = no_progress,
 ) -> Tracked:
     data = as_data(data)
-    output = check_output(output, [*data.files(), *engine_files(engine)])
+    kind = SUBMISSION if format == "challenge" else TRACK
+    output = check_output(output, kind, [*data.files(), *engine_files(engine)])
     recordings = data.recordings()
     for recording in recordings:  # a missing flag or label shows now, not after an hour of other recordings
         progress(f"Opening {recording.name}", 0, None)

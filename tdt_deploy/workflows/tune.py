@@ -17,11 +17,12 @@ from tdt_deploy.convert.selection import CalibrationRecipe
 from tdt_deploy.dataset import Data, as_data
 from tdt_deploy.errors import BadInput, CheckFailed, Unavailable
 from tdt_deploy.extras import is_installed
-from tdt_deploy.files import PathLike, check_output, write_atomic
+from tdt_deploy.files import PathLike, write_atomic
 from tdt_deploy.measure.timing import time_calls
 from tdt_deploy.model.checkpoint import Checkpoint, load_checkpoint
+from tdt_deploy.outputs import TUNED_RECIPE, check_artifact, check_file_name, check_output
 from tdt_deploy.runners.base import Runner, RunOptions
-from tdt_deploy.runners.open import engine_files, kind_of, open_runner
+from tdt_deploy.runners.open import kind_of, open_runner
 from tdt_deploy.runners.pytorch import PyTorchRunner
 from tdt_deploy.spec import ConvForm, GraphRuntime, GruForm, Precision, Progress, ScanForm, no_progress
 from tdt_deploy.workflows.build import build_plan
@@ -70,15 +71,12 @@ def tune(
     """
     if not (max_loss >= 0 and 0 < seconds <= 3600):
         raise BadInput("--max-loss must be 0 or more, and --seconds above 0 and at most 3600.")
-    data, base, outputs = as_data(data), read_options(None, options), _outputs(Path(output))
+    data, base, outputs = as_data(data), read_options(None, options), _outputs(check_file_name(output))
     loaded = load_checkpoint(checkpoint, base)
     describe(loaded, base, "onnxruntime")  # refuses a wrong shape before any slow work
     for target in outputs.values():
-        for path in (*engine_files(target), target.with_suffix(".toml")):
-            check_output(path, [loaded.path, *data.files()])
-        recipe = target.with_suffix(".toml")
-        if recipe.exists() and not recipe.read_bytes().startswith(_RECIPE_HEADER.encode()):
-            raise BadInput(f"The winner's recipe would replace {recipe}. Move it, or choose another output.")
+        check_artifact(target, [loaded.path, *data.files()])
+        check_output(target.with_suffix(".toml"), TUNED_RECIPE)
 
     ranges = calibrate_on(loaded, data, CalibrationRecipe(), progress).ranges
     progress("Running PyTorch", 0, None)
