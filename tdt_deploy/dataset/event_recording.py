@@ -1,9 +1,10 @@
 """A file of events with its labels: the sensor, the unit of time and the length are settled here."""
 
+import bisect
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,24 +12,28 @@ import numpy as np
 from tdt_deploy.dataset.labels import Truth, fit_labels, open_labels, read_labels
 from tdt_deploy.dataset.options import ReadOptions
 from tdt_deploy.dataset.recording import CHUNK_FRAMES, Recording
+from tdt_deploy.dataset.sampling import Survey
 from tdt_deploy.errors import BadInput
 from tdt_deploy.events import clock
 from tdt_deploy.events.formats import open_events, reading
 from tdt_deploy.events.frames import Events, Slices
 from tdt_deploy.events.sensor import SENSOR_3ET, Sensor
 from tdt_deploy.events.slicer import Slicer
-from tdt_deploy.events.source import CHUNK_EVENTS, EventSource
+from tdt_deploy.events.source import ALL, CHUNK_EVENTS, EventSource
 from tdt_deploy.spec import SLICE_US, Representation
 
 EVENT_DTYPE = np.dtype([("t", np.int64), ("x", np.uint16), ("y", np.uint16), ("p", np.bool_)])
 # Noise fires all over a sensor. If this many events stay within this share of each side, it is a smaller one.
 _TELLING_EVENTS, _USUAL_REACH = 10_000, 0.6
+_SURVEY_EVENTS = 2048
+_SEEK_EVENTS = 4096  # how near a search comes to the event that it looks for
 
 
 @dataclass(frozen=True)
 class _Span:
     first_us: int
     last_us: int
+    survey_us: np.ndarray  # the times of evenly spaced events, if the file cannot seek
 
 
 class EventRecording(Recording):
@@ -66,11 +71,17 @@ class EventRecording(Recording):
         return [f"{self.name} is labelled at 20 Hz, so only one frame in {self.label_stride} has truth."]
 
     def chunks(self, representation: Representation = "binary_map") -> Iterator[Slices]:
-        left, slicer = self.frame_count, Slicer(representation, self._edges)
+        return self._frames(ALL, self.frame_count, self._edges, representation)
+
+    def _frames(
+        self, rows: slice, count: int, edges: np.ndarray | None, representation: Representation
+    ) -> Iterator[Slices]:
+        """`count` frames from those events: between `edges`, or from the recording's start."""
+        left, slicer = count, Slicer(representation, edges)
         with reading(self.path):
-            for events in itertools.chain(clock.in_order(self._on_grid()), [None]):
+            for events in itertools.chain(clock.in_order(self._on_grid(rows, edges)), [None]):
                 if events is None:
-                    slicer.close(self.frame_count)
+                    slicer.close(count)
                 else:
                     slicer.push(events, self._span.first_us)
                 if slicer.late_events:
@@ -80,9 +91,39 @@ class EventRecording(Recording):
                     left -= len(slices)
                     yield slices
 
+    def _survey(self) -> Survey:
+        t_us = self._span.survey_us
+        if self._source.count is not None:
+            with reading(self.path):
+                t_us = np.concatenate(
+                    [*self._times(slice(0, None, -(-self._source.count // _SURVEY_EVENTS)))]
+                )
+        t_us = np.sort(np.append(t_us, self._span.last_us))
+        if self._edges is None:
+            return Survey((t_us - self._span.first_us) / SLICE_US, np.arange(len(t_us)))
+        return Survey(self._edges.searchsorted(t_us), np.arange(len(t_us)))
+
+    def _windows_at(self, starts: list[int], window: int, representation: Representation) -> Iterator[Slices]:
+        if self._source.count is None:
+            numbered = zip(itertools.count(0, window), self.windows(window, representation))
+            for start in starts:
+                yield next(slices for frame, slices in numbered if frame == start)
+            return
+        marks = range(0, self._source.count, _SEEK_EVENTS)
+        time_at = cache(lambda row: next(self._times(slice(row, row + 1))).item())
+        for start in starts:
+            frames = np.arange(start, min(start + window, self.frame_count) + 1)
+            edges = self._span.first_us + frames * SLICE_US if self._edges is None else self._edges[frames]
+            # Events may be out of order, so only those beyond a margin are known to lie outside.
+            with reading(self.path):
+                low = bisect.bisect_left(marks, edges[0] - clock.MAX_DISORDER_US, key=time_at)
+                high = bisect.bisect_left(marks, edges[-1] + clock.MAX_DISORDER_US, key=time_at)
+            rows = slice(max(low - 1, 0) * _SEEK_EVENTS, high * _SEEK_EVENTS)
+            yield Slices.join(list(self._frames(rows, len(edges) - 1, edges, representation)))
+
     def events(self) -> Iterator[np.ndarray]:
         with reading(self.path):
-            for t, x, y, p in self._source.read(0):
+            for t, x, y, p in self._source.read(ALL):
                 t_us = clock.microseconds(t, self._unit)
                 self.sensor.events(t_us, x, y, p)  # for its checks: the cast below would hide a wild value
                 packet = np.empty(len(t), EVENT_DTYPE)
@@ -111,17 +152,20 @@ class EventRecording(Recording):
     def _unit(self) -> clock.TimeUnit | None:
         return self._options.time_unit or self._source.time_unit
 
-    def _on_grid(self) -> Iterator[Events]:
-        for t, x, y, p in self._source.read(0):
+    def _times(self, rows: slice) -> Iterator[np.ndarray]:
+        return (clock.microseconds(chunk.t, self._unit) for chunk in self._source.read(rows))
+
+    def _on_grid(self, rows: slice, edges: np.ndarray | None) -> Iterator[Events]:
+        for t, x, y, p in self._source.read(rows):
             events = self.sensor.events(clock.microseconds(t, self._unit), x, y, p)
-            if self._edges is not None:
-                events = events[(events.t_us >= self._edges[0]) & (events.t_us < self._edges[-1])]
+            if edges is not None:
+                events = events[(events.t_us >= edges[0]) & (events.t_us < edges[-1])]
             yield events
 
     def _usual_size(self) -> tuple[int, int]:
         """That of the data set whose layout the file has, if the events bear it out."""
         usual, width, height, seen = self._source.usual_size, 0.0, 0.0, 0
-        for _, x, y, _ in self._source.read(0):
+        for _, x, y, _ in self._source.read(ALL):
             width, height = max(width, float(x.max()) + 1), max(height, float(y.max()) + 1)
             if usual and max(width / usual[0], height / usual[1]) > _USUAL_REACH:
                 break
@@ -151,17 +195,21 @@ class EventRecording(Recording):
         """From the file's two ends or, if it can only be read in order, from all of it."""
         source, unit = self._source, self._unit
         with reading(self.path):
-            times = (clock.microseconds(chunk.t, unit) for chunk in source.read(0))
+            times = self._times(ALL)
             head = next(times, None)
             if head is None:
                 raise BadInput("It holds no events.")
             first_us, last_us, count = int(head.min()), int(head.max()), len(head)
             if source.count is not None and source.count > 2 * CHUNK_EVENTS:
                 count = source.count - CHUNK_EVENTS
-                times = (clock.microseconds(chunk.t, unit) for chunk in source.read(count))
-            tail = head
+                times = self._times(slice(count, None))
+            tail, step = head, -(-len(head) // _SURVEY_EVENTS)
+            survey_us = head[::step].copy()
             for tail in times:
                 first_us, last_us = min(first_us, int(tail.min())), max(last_us, int(tail.max()))
+                survey_us = np.append(survey_us, tail[-count % step :: step])
+                while len(survey_us) > 2 * _SURVEY_EVENTS:
+                    survey_us, step = survey_us[::2], 2 * step
                 count += len(tail)
                 if last_us - first_us > clock.MAX_SPAN_US:
                     break
@@ -174,7 +222,7 @@ class EventRecording(Recording):
                 )
             for t_us in (head, tail):  # a wild value here would set the length
                 clock.check_steps(t_us, None, clock.MAX_DISORDER_US, clock.MAX_SILENCE_US)
-        return _Span(first_us, last_us)
+        return _Span(first_us, last_us, survey_us)
 
     @cached_property
     def _length(self) -> tuple[int, int]:

@@ -10,6 +10,7 @@ import numpy as np
 from tdt_deploy import spec
 from tdt_deploy.dataset.labels import Truth
 from tdt_deploy.dataset.recording import CHUNK_FRAMES, Recording
+from tdt_deploy.dataset.sampling import Survey
 from tdt_deploy.errors import BadInput
 from tdt_deploy.events.clock import MAX_SPAN_US
 from tdt_deploy.events.formats import HDF5_SUFFIXES, reading
@@ -19,6 +20,7 @@ from tdt_deploy.spec import Representation
 
 _BITS_SET = np.array([code.bit_count() for code in range(spec.CODE_SCALE + 1)], np.uint8)
 _MAX_FRAMES = MAX_SPAN_US // spec.SLICE_US
+_SURVEY_FRAMES = 512
 
 
 def is_preprocessed(path: Path) -> bool:
@@ -61,14 +63,19 @@ class PreprocessedRecording(Recording):
     def chunks(self, representation: Representation = "binary_map") -> Iterator[Slices]:
         return self._read(0, self.frame_count, representation)
 
-    def sample(
-        self, count: int, window: int, representation: Representation = "binary_map"
-    ) -> Iterator[tuple[int, Slices]]:
-        """Spread over the file, which holds many people's recordings."""
-        starts = range(0, self.frame_count, window)
-        for start in starts[:: -(-len(starts) // count)]:
-            stop = min(start + window, self.frame_count)
-            yield start, Slices.join(list(self._read(start, stop, representation)))
+    def _survey(self) -> Survey:
+        """Lit cells stand for events."""
+        windows, length = self._shape
+        step = -(-self.frame_count // _SURVEY_FRAMES)
+        across = max(step // length, 1)
+        with reading(self.path), h5py.File(self.path, "r") as file:
+            lit = np.count_nonzero(file["frames"][::across, ::step], axis=(2, 3, 4)).ravel()
+        frame = np.add.outer(np.arange(0, windows, across) * length, np.arange(0, length, step))
+        return Survey(np.append(frame, self.frame_count), np.append(0, lit.cumsum()))
+
+    def _windows_at(self, starts: list[int], window: int, representation: Representation) -> Iterator[Slices]:
+        for start in starts:
+            yield Slices.join(list(self._read(start, min(start + window, self.frame_count), representation)))
 
     def _read(self, start: int, stop: int, representation: Representation) -> Iterator[Slices]:
         if representation != "binary_map":

@@ -1,12 +1,13 @@
 """A recording as the rest of the package sees it: frames, and perhaps truth."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from tdt_deploy.dataset.labels import Truth
+from tdt_deploy.dataset.sampling import Survey, choose_windows
 from tdt_deploy.events.frames import Slices
 from tdt_deploy.events.sensor import Sensor
 from tdt_deploy.files import sha256
@@ -80,11 +81,20 @@ class Recording(ABC):
     def sample(
         self, count: int, window: int, representation: Representation = "binary_map"
     ) -> Iterator[tuple[int, Slices]]:
-        """Up to `count` of `windows` to stand for the whole, each with its first frame's number.
+        """Up to `count` of `windows` to stand for the whole, in order, each with its first frame's number."""
+        starts: Sequence[int] = range(0, self.frame_count, window)
+        if len(starts) <= count:
+            return zip(starts, self.windows(window, representation), strict=True)
+        starts = choose_windows(self._survey(), self.frame_count, window, count)
+        return zip(starts, self._windows_at(starts, window, representation), strict=True)
 
-        Events can only be read in order, so they are the first ones.
-        """
-        return zip(range(0, count * window, window), self.windows(window, representation), strict=False)
+    @abstractmethod
+    def _survey(self) -> Survey:
+        """Where the events lie, from a bounded number of reads if the file can seek."""
+
+    @abstractmethod
+    def _windows_at(self, starts: list[int], window: int, representation: Representation) -> Iterator[Slices]:
+        """Those of `windows` that begin at these frames."""
 
     def fingerprint(self) -> str:
         """Tells this content from another recording's, without reading all of it."""

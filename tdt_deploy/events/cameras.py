@@ -51,7 +51,7 @@ def _check_prophesee_header(head: bytes, kind: str) -> None:
         raise BadInput("Its header does not say whether it is EVT2 or EVT3. Convert it to DAT.")
 
 
-def _read(stream: Any, start: int) -> Iterator[RawEvents]:
+def _read(stream: Any, rows: slice) -> Iterator[RawEvents]:
     packets, count = [], 0
     for packet in stream:
         packets.append(columns_of(packet))

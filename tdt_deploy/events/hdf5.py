@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from tdt_deploy.errors import BadInput, Unavailable
-from tdt_deploy.events.source import CHUNK_EVENTS, EventSource, RawEvents, columns_of, find_fields, numeric
+from tdt_deploy.events.source import EventSource, RawEvents, columns_of, find_fields, in_chunks, numeric
 
 _3ET_DTYPE = np.dtype([(field, "<u8") for field in "txyp"])
 _MAX_EDGES = 20_000_000
@@ -42,11 +42,11 @@ def open_hdf5(path: Path) -> EventSource:
         return EventSource(read, lengths[0], _stated_size(node) or _stated_size(file), usual_size, edges)
 
 
-def _read(path: Path, names: list[str], start: int) -> Iterator[RawEvents]:
+def _read(path: Path, names: list[str], rows: slice) -> Iterator[RawEvents]:
     with h5py.File(path, "r") as file:
         datasets = [file[name] for name in names]
-        for first in range(start, len(datasets[0]), CHUNK_EVENTS):
-            parts = [data[first : first + CHUNK_EVENTS] for data in datasets]
+        for chunk in in_chunks(rows, len(datasets[0])):
+            parts = [data[chunk] for data in datasets]
             if len(parts) > 1:
                 yield numeric(parts)
             else:

@@ -11,12 +11,13 @@ import numpy as np
 
 from tdt_deploy.errors import BadInput
 from tdt_deploy.events.source import (
-    CHUNK_EVENTS,
+    ALL,
     EventSource,
     NotEvents,
     RawEvents,
     columns_of,
     find_fields,
+    in_chunks,
     numeric,
 )
 
@@ -26,7 +27,7 @@ _MAX_ROW_BYTES = 256
 def open_npy(path: Path) -> EventSource:
     with _array(path, None) as (_, count, dtype):
         find_fields(dtype.names or ())
-    return EventSource(partial(_read, path, [None]), count)
+    return EventSource(partial(_read_npy, path, count), count)
 
 
 def open_npz(path: Path) -> EventSource:
@@ -44,22 +45,26 @@ def open_npz(path: Path) -> EventSource:
         raise BadInput(f"Its t, x, y and p differ in length: {counts}. Write it again.")
     size = None
     if "sensor_size" in names:  # tonic's (width, height, polarities)
-        width, height = next(_chunks(path, "sensor_size", 0))[:2]
+        width, height = next(_chunks(path, "sensor_size"))[:2]
         size = (int(width), int(height))
-    return EventSource(partial(_read, path, members), counts[0], size)
+    return EventSource(partial(_read_npz, path, members), size=size)
 
 
-def _read(path: Path, members: Sequence[str | None], start: int) -> Iterator[RawEvents]:
-    for parts in zip(*(_chunks(path, member, start) for member in members), strict=True):
+def _read_npy(path: Path, count: int, rows: slice) -> Iterator[RawEvents]:
+    for chunk in in_chunks(rows, count):  # a new map each time, or its pages would stay with the process
+        yield columns_of(np.array(np.load(path, mmap_mode="r")[chunk]).ravel())
+
+
+def _read_npz(path: Path, members: Sequence[str], rows: slice) -> Iterator[RawEvents]:
+    for parts in zip(*(_chunks(path, member) for member in members), strict=True):
         yield columns_of(parts[0]) if len(parts) == 1 else numeric(parts)
 
 
-def _chunks(path: Path, member: str | None, start: int) -> Iterator[np.ndarray]:
-    """`np.load` would read a member whole, and the pages of a memory map stay with the process."""
+def _chunks(path: Path, member: str) -> Iterator[np.ndarray]:
+    """`np.load` would read a member whole."""
     with _array(path, member) as (file, count, dtype):
-        file.seek(start * dtype.itemsize, 1)
-        for first in range(start, count, CHUNK_EVENTS):
-            rows = min(CHUNK_EVENTS, count - first)
+        for chunk in in_chunks(ALL, count):
+            rows = chunk.stop - chunk.start
             yield np.frombuffer(file.read(rows * dtype.itemsize), dtype, rows)
 
 

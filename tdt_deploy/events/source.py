@@ -11,6 +11,7 @@ from tdt_deploy.errors import BadInput
 from tdt_deploy.events.clock import TimeUnit
 
 CHUNK_EVENTS = 1 << 17
+ALL = slice(None)
 
 FIELD_NAMES = {
     "t": ("t", "ts", "time", "times", "timestamp", "timestamps"),
@@ -35,12 +36,19 @@ class RawEvents(NamedTuple):
 
 @dataclass(frozen=True)
 class EventSource:
-    read: Callable[[int], Iterator[RawEvents]]  # non-empty chunks, from the event of that index on
-    count: int | None = None  # None if the file can only be read from its start
+    read: Callable[[slice], Iterator[RawEvents]]  # those events, in non-empty chunks
+    count: int | None = None  # None if the file cannot seek, so that `read` takes only ALL
     size: tuple[int, int] | None = None  # the sensor's, if the file states it
     usual_size: tuple[int, int] | None = None  # that of the data set whose layout the file has
     edges: np.ndarray | None = None  # SEET's own slices
     time_unit: TimeUnit | None = None  # if the file states it
+
+
+def in_chunks(rows: slice, count: int) -> Iterator[slice]:
+    """Those of `count` rows, a bounded number at a time."""
+    start, stop, step = rows.indices(count)
+    for first in range(start, stop, step * CHUNK_EVENTS):
+        yield slice(first, min(first + step * CHUNK_EVENTS, stop), step)
 
 
 def find_fields(names: Sequence[str]) -> list[str]:

@@ -26,7 +26,7 @@ def open_csv(path: Path) -> EventSource:
     return EventSource(partial(_read, table, columns), time_unit=unit)
 
 
-def _read(table: TextTable, columns: list[int], start: int) -> Iterator[RawEvents]:
+def _read(table: TextTable, columns: list[int], rows: slice) -> Iterator[RawEvents]:
     # Whole times stay integers: a float64 cannot hold a Unix time in nanoseconds.
     for t, x, y, p in table.chunks(columns, [int, float, float, float]):
         yield RawEvents(t, x, y, p)

@@ -21,7 +21,7 @@ VGA = {"sensor": (640, 480)}
 @pytest.fixture(autouse=True, scope="module")
 def small_chunks():
     with pytest.MonkeyPatch.context() as patch:
-        for module in ("events.hdf5", "events.numpy_files", "events.cameras", "dataset.event_recording"):
+        for module in ("events.source", "events.cameras", "dataset.event_recording"):
             patch.setattr(f"tdt_deploy.{module}.CHUNK_EVENTS", 500)
         patch.setattr("tdt_deploy.text_table._CHUNK_BYTES", 8000)
         yield
