@@ -1,5 +1,7 @@
 """ONNX Runtime: its CPU provider, or its CUDA or TensorRT provider when asked for by name."""
 
+import re
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,34 +11,38 @@ import onnxruntime as ort
 
 from tdt_deploy.errors import BadInput, Unavailable, first_line
 from tdt_deploy.manifest import Manifest
-from tdt_deploy.runners.base import Runner, RunOptions
+from tdt_deploy.runners.base import Device, Runner, RunOptions
 from tdt_deploy.runners.signature import NEXT_PREFIX, Signature
+
+_CUDA = ("CUDAExecutionProvider", {"use_tf32": "0"})
 
 
 class OnnxRuntimeRunner(Runner):
     runtime = "onnxruntime"
-    providers: Sequence[Any] = ("CPUExecutionProvider",)
+    provider = "CPUExecutionProvider"
 
     def __init__(
         self, path: Path, signature: Signature, options: RunOptions, manifest: Manifest | None
     ) -> None:
         super().__init__(path, signature, options, manifest)
-        provider = self.providers[0][0] if isinstance(self.providers[0], tuple) else self.providers[0]
         absent = Unavailable(
-            f"Cannot run {path}: ONNX Runtime's {provider} does not load here. It needs an NVIDIA GPU, and "
-            "onnxruntime-gpu installed in place of onnxruntime."
+            f"Cannot run {path}: ONNX Runtime's {self.provider} does not load here. It needs an NVIDIA GPU, "
+            "and onnxruntime-gpu installed in place of onnxruntime."
         )
-        if provider not in ort.get_available_providers():
+        if self.provider not in ort.get_available_providers():
             raise absent
         try:
             self._session = ort.InferenceSession(
-                path, self._settings(), self.providers, enable_fallback=False
+                path, self._settings(), self._providers(), enable_fallback=False
             )
         except Exception as error:  # its errors share no base class
             raise BadInput(f"ONNX Runtime cannot load {path}: {first_line(error)}") from error
-        if self._session.get_providers()[0] != provider:  # it falls back to the CPU without a word
+        if self._session.get_providers()[0] != self.provider:  # it falls back to the CPU without a word
             raise absent
         self.reset()
+
+    def _providers(self) -> list[Any]:
+        return [self.provider]
 
     def _settings(self) -> ort.SessionOptions:
         settings = ort.SessionOptions()
@@ -81,20 +87,61 @@ class OnnxRuntimeRunner(Runner):
         self._bindings, self._buffers, self._session = [], [], None
 
 
-class CudaProviderRunner(OnnxRuntimeRunner):
-    runtime = "onnxruntime-cuda"
-    device = "cuda"
-    providers = (("CUDAExecutionProvider", {"use_tf32": "0"}),)
+class GpuProviderRunner(OnnxRuntimeRunner):
+    """ONNX Runtime hands each node that a provider cannot take to the next provider, and last to the CPU.
 
+    A profile of the first call shows where the nodes ran, in every version and inside loops too.
+    """
 
-class TensorRTProviderRunner(OnnxRuntimeRunner):
-    runtime = "onnxruntime-tensorrt"
-    device = "cuda"
+    device: Device = "cuda"
 
     def __init__(
         self, path: Path, signature: Signature, options: RunOptions, manifest: Manifest | None
     ) -> None:
-        precision = manifest.precision if manifest else "fp32"
-        flags = {"trt_fp16_enable": precision == "fp16", "trt_int8_enable": precision == "int8"}
-        self.providers = (("TensorrtExecutionProvider", flags), "CUDAExecutionProvider")
-        super().__init__(path, signature, options, manifest)
+        with tempfile.TemporaryDirectory(prefix="tdt-deploy-") as self._profile_folder:
+            super().__init__(path, signature, options, manifest)
+            try:
+                self.logits(signature.frames.zeros())
+            finally:  # later calls are not profiled
+                profile = Path(self._session.end_profiling())
+            operators = _operators_by_provider(profile.read_text(encoding="utf-8", errors="replace"))
+        self.reset()
+        self.notes += [
+            f"ONNX Runtime runs some nodes on its {provider}, not its {self.provider}: "
+            f"{', '.join(sorted(names))}. The times include those nodes, and any copies to and from them."
+            for provider, names in operators.items()
+            if provider != self.provider
+        ]
+
+    def _settings(self) -> ort.SessionOptions:
+        settings = super()._settings()
+        settings.enable_profiling = True
+        settings.profile_file_prefix = str(Path(self._profile_folder, "profile"))
+        return settings
+
+
+def _operators_by_provider(profile: str) -> dict[str, set[str]]:
+    """A profile has one event a line. It is not always JSON: 1.22 does not escape the nodes' names."""
+    operators: dict[str, set[str]] = {}
+    for event in profile.splitlines():
+        fields = dict(re.findall(r'"(provider|op_name)" ?: ?"([^"]+)"', event))
+        if "provider" in fields:
+            operators.setdefault(fields["provider"], set()).add(fields["op_name"])
+    return operators
+
+
+class CudaProviderRunner(GpuProviderRunner):
+    runtime = "onnxruntime-cuda"
+    provider = "CUDAExecutionProvider"
+
+    def _providers(self) -> list[Any]:
+        return [_CUDA]
+
+
+class TensorRTProviderRunner(GpuProviderRunner):
+    runtime = "onnxruntime-tensorrt"
+    provider = "TensorrtExecutionProvider"
+
+    def _providers(self) -> list[Any]:
+        flags = {"trt_fp16_enable": self.precision == "fp16", "trt_int8_enable": self.precision == "int8"}
+        return [(self.provider, flags), _CUDA]
