@@ -30,8 +30,10 @@ PROFILE = ((1, 2), (1, 4), (2, 6))  # least, tuned and most (batch, window) of a
 class FakeGpu:
     """What the fake libraries share. Tests read `calls`, and set the attributes that inject faults."""
 
-    def __init__(self):
+    def __init__(self, bindings_version):
+        self.bindings_version = bindings_version
         self.capability = (8, 9)
+        self.driver_version = 12080
         self.failing = {}  # driver function → the status that it returns
         self.capturable = True
         self.breaks_capture = False
@@ -113,7 +115,7 @@ def bindings_driver(gpu):
         "cuDeviceGet": lambda ordinal: real.CUdevice(ordinal),
         "cuDeviceGetAttribute": lambda attrib, dev: gpu.capability[capability[attrib]],
         "cuDeviceGetName": lambda length, dev: b"Fake GPU\0".ljust(length),
-        "cuDriverGetVersion": lambda: 12080,
+        "cuDriverGetVersion": lambda: gpu.driver_version,
         "cuDevicePrimaryCtxRetain": lambda dev: create("CUDA context", real.CUcontext(1)),
         "cuDevicePrimaryCtxRelease": lambda dev: gpu.release("CUDA context"),
         "cuCtxPushCurrent": lambda ctx: nest(1),
@@ -161,7 +163,8 @@ def bindings_driver(gpu):
 
     enums = ("CUresult", "CUdevice_attribute", "CUstream_flags", "CUstreamCaptureMode")
     members = {name: checked(name, behaviour) for name, behaviour in behaviours.items()}
-    return _module("cuda.bindings.driver", **members, **{name: getattr(real, name) for name in enums})
+    members |= {name: getattr(real, name) for name in enums}
+    return _module("cuda.bindings.driver", CUDA_VERSION=gpu.bindings_version, **members)
 
 
 def pycuda_driver(gpu):
@@ -214,7 +217,7 @@ def pycuda_driver(gpu):
     return _module(
         "pycuda.driver",
         Error=Error, Device=Device, Stream=Stream, Event=Event,
-        init=lambda: None, get_driver_version=lambda: 12080,
+        init=lambda: None, get_driver_version=lambda: gpu.driver_version,
         mem_alloc=Allocation, pagelocked_empty=pagelocked_empty,
         memset_d8_async=lambda dest, data, size, stream: gpu.zero(dest, data, size),
         memcpy_htod_async=lambda dest, src, stream: gpu.copy("upload", dest, src.ctypes.data, src.nbytes),
@@ -342,9 +345,9 @@ def tensorrt_module(gpu):
     return _module("tensorrt_rtx", Runtime=Runtime, **{name: getattr(trt, name) for name in same})
 
 
-def install(monkeypatch, library="cuda-bindings", fake_tensorrt=True):
+def install(monkeypatch, library="cuda-bindings", fake_tensorrt=True, bindings_version=12090):
     """Put a fake GPU behind `library` for the rest of the test."""
-    gpu = FakeGpu()
+    gpu = FakeGpu(bindings_version)
     modules = {"tensorrt": None} | ({"tensorrt_rtx": tensorrt_module(gpu)} if fake_tensorrt else {})
     if library == "pycuda":
         modules |= {"cuda": None, "pycuda": _module("pycuda"), "pycuda.driver": pycuda_driver(gpu)}

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tdt_deploy.errors import Unavailable
 from tdt_deploy.runners.cuda import Cuda, CudaError, Gpu, Work
 
 _NAME_BYTES = 256
@@ -30,7 +31,15 @@ class BindingsCuda(Cuda):
             )
         )
         name = self._call("cuDeviceGetName", _NAME_BYTES, self._device).partition(b"\0")[0].decode()
-        self.gpu = Gpu.of(name, major, minor, self._call("cuDriverGetVersion"))
+        version = self._call("cuDriverGetVersion")
+        self.gpu = Gpu.of(name, major, minor, version)
+        # CUDA is compatible within a major version. Across one, calls go missing in the middle of a run.
+        wanted, supported = driver.CUDA_VERSION // 1000, version // 1000
+        if wanted > supported:
+            raise Unavailable(
+                f"The installed cuda-bindings is for CUDA {wanted}, which is too new for {self.gpu}. "
+                f'Run pip install "cuda-bindings<{supported + 1}", or update the NVIDIA driver.'
+            )
 
     def _call(self, function: str, *arguments: Any) -> Any:
         try:

@@ -3,7 +3,7 @@
 import importlib
 from dataclasses import dataclass
 
-from tdt_deploy.errors import first_line
+from tdt_deploy.errors import Unavailable, first_line
 from tdt_deploy.extras import install_command, is_installed
 from tdt_deploy.runners.gpu import find_gpu
 
@@ -28,14 +28,14 @@ class Component:
 
 
 def examine() -> list[Component]:
-    gpu = find_gpu()
-    if isinstance(gpu, str):
-        found = [Component("GPU", "running engines", False, f"none: {gpu}")]
-    else:
-        found = [
-            Component("GPU", "running engines", True, f"{gpu.name}, {gpu.arch}, CUDA driver {gpu.driver}")
-        ]
-    return found + [_module(name, found[0].works) for name in _MODULES]
+    try:
+        gpu = find_gpu()
+        has_gpu = works = not isinstance(gpu, str)
+        status = str(gpu) if has_gpu else f"none: {gpu}"
+    except Unavailable as error:
+        has_gpu, works, status = True, False, str(error)
+    modules = [_module(name, has_gpu) for name in _MODULES]
+    return [Component("GPU", "running engines", works, status), *modules]
 
 
 def _module(name: str, has_gpu: bool) -> Component:
