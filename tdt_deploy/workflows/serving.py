@@ -14,6 +14,11 @@ from tdt_deploy.runners.signature import NEXT_PREFIX, STATE_PREFIX, TensorSpec, 
 DEFAULT_NAME = "tdtracker"
 CONFIG_FILE = "config.pbtxt"
 _TYPES = {"uint8": "TYPE_UINT8", "float16": "TYPE_FP16", "float32": "TYPE_FP32"}
+# By default the server gives a model without batching one stream, and ends it after 1 s of silence.
+_STREAM_LIMITS = [
+    "  oldest { max_candidate_sequences: 64 }  # streams at once",
+    "  max_sequence_idle_microseconds: 120000000  # a stream that is silent for longer is ended",
+]
 
 
 def check_servable(manifest: Manifest, builder_module: str | None) -> None:
@@ -27,19 +32,27 @@ def check_servable(manifest: Manifest, builder_module: str | None) -> None:
 
 
 def write_model(folder: Path, graph: onnx.ModelProto, content: bytes, manifest: Manifest) -> Path:
-    """Write `folder/config.pbtxt` and version 1. An existing model keeps its config, which must still fit."""
+    """Write `folder/config.pbtxt` and version 1. An existing model's config must still fit."""
     config, model = model_config(graph, manifest), Path("1", "model.plan" if manifest.plan else "model.onnx")
     if not folder.exists():
         with atomic_path(folder) as scratch:
             write_atomic(scratch / CONFIG_FILE, config)
             write_artifact(scratch / model, content, manifest)
-    elif (folder / CONFIG_FILE).is_file() and (folder / CONFIG_FILE).read_bytes() == config.encode():
+    elif _fits(folder / CONFIG_FILE, config):
         write_artifact(folder / model, content, manifest)
+        write_atomic(folder / CONFIG_FILE, config)
     else:
         raise BadInput(
             f"{folder} exists and has another {CONFIG_FILE}. Move it away, or choose another name."
         )
     return folder
+
+
+def _fits(path: Path, config: str) -> bool:
+    """Whether `path` holds `config`, with or without the stream limits, which release 0.1.0 did not write."""
+    lines = config.splitlines()
+    found = path.read_text(encoding="utf-8", errors="replace").splitlines() if path.is_file() else None
+    return found in (lines, [line for line in lines if line not in _STREAM_LIMITS])
 
 
 def model_config(graph: onnx.ModelProto, manifest: Manifest) -> str:
@@ -59,6 +72,7 @@ def model_config(graph: onnx.ModelProto, manifest: Manifest) -> str:
         lines.append("instance_group { kind: KIND_CPU }  # this int8 graph is shaped for the CPU provider")
     if states := [tensor for tensor in inputs if tensor.name.startswith(STATE_PREFIX)]:
         lines.append("sequence_batching {  # each stream is a sequence, and the server keeps its state")
+        lines += _STREAM_LIMITS
         for state in states:
             lines.append(f'  state {{ input_name: "{state.name}" output_name: "{NEXT_PREFIX}{state.name}"')
             lines.append(
