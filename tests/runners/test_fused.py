@@ -18,6 +18,10 @@ from tdt_deploy.spec import Variant, Widths
 
 pytest.importorskip("triton")
 import fused_checks
+from triton.runtime.errors import OutOfResources
+
+from tdt_deploy.runners.fused import runner as fused_runner
+from tdt_deploy.runners.fused.launch import Launch
 
 FP16_ERROR = 3e-3
 GRU_ERROR = (
@@ -108,6 +112,24 @@ def test_compiles_to_tensor_core_code_that_fits_on_chip(compiling, arch, product
             assert product in ptx and "cp.async.cg" in ptx and "cp.async.ca" not in ptx, stage
     # Its layout is the compiler's choice, and a poor one takes hundreds of shuffles a step.
     assert next(ptx for stage, _, _, ptx in kernels if stage == "gru").count("shfl.sync") <= 6
+
+
+def test_a_tiling_that_does_not_fit_is_skipped(monkeypatch):
+    def alone_ms(launch):
+        if launch.arguments["shared"] > SHARED_BYTES:  # as Triton does when it first launches a kernel
+            raise OutOfResources(launch.arguments["shared"], SHARED_BYTES, "shared memory")
+        return launch.arguments["ms"]
+
+    monkeypatch.setattr(fused_runner, "_alone_ms", alone_ms)
+    runner = object.__new__(fused_runner.FusedRunner)
+    runner.path = "a.pth"
+    large, slower, faster = (
+        Launch("conv1_spatial", None, (1,), {"shared": kib << 10, "ms": ms})
+        for kib, ms in [(128, 1), (32, 3), (64, 2)]
+    )
+    assert runner._fastest([large, slower, faster]) is faster
+    with pytest.raises(Unavailable, match=r"conv1_spatial kernel for a\.pth does not fit .*shared memory"):
+        runner._fastest([large])
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")

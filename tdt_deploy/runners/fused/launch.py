@@ -24,9 +24,8 @@ class Launch:
 
 
 def launch(stage: str, kernel: Any, grid: tuple[int, ...], **arguments: Any) -> Launch:
-    return Launch(
-        stage, kernel, grid, arguments | {"enable_fp_fusion": True}
-    )  # not the default from Triton 3.10
+    arguments["enable_fp_fusion"] = True  # not the default from Triton 3.10
+    return Launch(stage, kernel, grid, arguments)
 
 
 def block_size(size: int) -> int:

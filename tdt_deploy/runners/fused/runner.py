@@ -6,6 +6,7 @@ from subprocess import CalledProcessError
 import numpy as np
 import torch
 import triton
+from triton.runtime.errors import OutOfResources, PTXASError
 from triton.testing import do_bench_cudagraph
 
 from tdt_deploy import spec
@@ -64,7 +65,21 @@ class FusedRunner(Runner):
             ) from error
 
     def _fastest(self, step: list[Launch]) -> Launch:
-        return step[0] if self.device == "cpu" or len(step) == 1 else min(step, key=_alone_ms)
+        """The fastest of a step's tilings. One that needs more of the chip than this GPU has is skipped."""
+        if self.device == "cpu":
+            return step[0]
+        times_ms, cause = {}, ""
+        for index, launch in enumerate(step):
+            try:
+                times_ms[index] = _alone_ms(launch)
+            except (OutOfResources, PTXASError) as error:
+                cause = first_line(error).partition(". ")[0]
+        if not times_ms:
+            raise Unavailable(
+                f"The fused {step[0].stage} kernel for {self.path} does not fit this GPU ({cause}). "
+                "Export it as a TensorRT engine instead."
+            )
+        return step[min(times_ms, key=times_ms.__getitem__)]
 
     def _launch_all(self) -> None:
         for launch in self._launches:

@@ -82,19 +82,19 @@ def gru(
     `weight` is (2, 3, UNITS / LANE, UNITS, LANE): that order gives each unit's row to neighbouring threads,
     so its sum needs no shared memory.
     """
-    backward = tl.program_id(1)
+    direction = tl.program_id(1)  # 0 is forward
     unit = tl.arange(0, UNITS)
     row, lane = tl.arange(0, UNITS * UNITS // LANE)[:, None], tl.arange(0, LANE)[None, :]
-    weight += backward * 3 * UNITS * UNITS + row * LANE + lane
+    weight += direction * 3 * UNITS * UNITS + row * LANE + lane
     # Loaded in two dimensions: in three, Triton may spread the wrong one across a warp.
     to_reset = tl.reshape(tl.load(weight), (UNITS // LANE, UNITS, LANE))
     to_update = tl.reshape(tl.load(weight + UNITS * UNITS), (UNITS // LANE, UNITS, LANE))
     to_new = tl.reshape(tl.load(weight + 2 * UNITS * UNITS), (UNITS // LANE, UNITS, LANE))
-    new_bias = tl.load(bias + backward * UNITS + unit)
+    new_bias = tl.load(bias + direction * UNITS + unit)
     h = tl.zeros((UNITS,), tl.float32)
     for step in range(WINDOW):
-        frame = tl.program_id(0) * WINDOW + step + backward * (WINDOW - 1 - 2 * step)
-        given = gates + (2 * frame + backward) * 3 * UNITS + unit
+        frame = tl.program_id(0) * WINDOW + tl.where(direction == 0, step, WINDOW - 1 - step)
+        given = gates + (2 * frame + direction) * 3 * UNITS + unit
         reset, update, new = tl.load(given), tl.load(given + UNITS), tl.load(given + 2 * UNITS)
         spread = tl.reshape(h, (UNITS // LANE, LANE))[:, None, :]
         reset = _sigmoid(reset + tl.sum(tl.sum(to_reset * spread, 0), 1))
@@ -102,7 +102,7 @@ def gru(
         new += reset * (tl.sum(tl.sum(to_new * spread, 0), 1) + new_bias)
         new = 2.0 * _sigmoid(2.0 * new) - 1.0  # tanh
         h = new + update * (h - new)
-        tl.store(target + frame * STRIDE + backward * UNITS + unit, h)
+        tl.store(target + frame * STRIDE + direction * UNITS + unit, h)
 
 
 @triton.jit(do_not_specialize=["window"])
