@@ -9,11 +9,7 @@ The builders that run without a GPU accept more than 10.3 does, so these rules c
 Every source is 10.3's (parser commit 62bdde2). The parser of 10.10 (3b9c961) asks no more of these graphs.
 The table allows only what was read, which is less than TensorRT takes. To extend it, read the importer first.
 
-Two operators have no rule on purpose:
-
-- LayerNormalization: up to 10.5 its importer calls setComputePrecision, which a strongly typed network
-  rejects (NvInfer.h, INormalizationLayer).
-- CumSum: up to 10.7 its importer makes a loop, and reads an int64 axis as int32.
+CumSum has no rule on purpose: up to 10.7 its importer makes a loop, and reads an int64 axis as int32.
 """
 
 import math
@@ -176,6 +172,17 @@ RULES: dict[str, Rule] = {
         conditions={"it needs hidden_size": lambda n: "hidden_size" in n.attributes},
     ),
     "Identity": Rule("importers Identity", [NUMBER]),
+    "LayerNormalization": Rule(
+        "importers LayerNormalization; NvInfer.h addNormalization",
+        [FLOAT] * 3,
+        {"axis": ANY, "epsilon": ANY},  # strong typing ignores stash_type
+        conditions={
+            "only its first output exists": lambda n: len(n.outputs) == 1,
+            "it needs a bias of the scale's shape": lambda n: (
+                n.inputs[2:] and n.inputs[1].shape == n.inputs[2].shape
+            ),
+        },
+    ),
     "MatMul": Rule("importers MatMul", [FLOAT, FLOAT]),
     # Negative pads are accepted from 10.4 on.
     "Pad": Rule(

@@ -60,6 +60,10 @@ def einsum(equation, other="2,2"):
     )
 
 
+def layer_norm(operands="x, gain, gain", outputs="y"):
+    return model("float[1,2] x, float[2] gain", "float[1,2] y", f"{outputs} = LayerNormalization({operands})")
+
+
 def argmax(axis):
     return model("float[1,1,1,1,1] x", "int64[1,1,1,1,1] y", f"y = ArgMax <axis = {axis}> (x)")
 
@@ -69,6 +73,7 @@ ALLOWED = {
     "gru": gru(),
     "gru with a state": gru(state=True),
     "int8 conv": int8_conv(),
+    "layer norm": layer_norm(),
     "scan": scan(),
     "uint8 input cast at once": cast("uint8", "float16", 10),
     "largest tensor": relu(2**31 - 1),
@@ -83,10 +88,9 @@ BROKEN = [
     ("GRU y: input 0 must be float32, not float16", gru("float16")),
     ("GRU y: input 5 must be float32, not float16", gru("float16", state=True)),
     ("need kernel_shape", int8_conv("strides = [1, 1]")),
-    (
-        "LayerNormalization y: there is no rule",
-        model("float[1,2] x, float[2] gain", "float[1,2] y", "y = LayerNormalization(x, gain)"),
-    ),
+    ("CumSum y: there is no rule", model("float[2] x", "float[2] y", "y = CumSum(x, at)", "int64 at = {0}")),
+    ("only its first output", layer_norm(outputs="y, mean")),
+    ("it needs a bias", layer_norm("x, gain")),
     ("no rule for attribute layout", gru(attributes="hidden_size = 1, layout = 0")),
     ("it needs hidden_size", gru(attributes="linear_before_reset = 1")),
     ("mode must be in ['constant'], not 'edge'", pad(mode="edge")),
