@@ -4,12 +4,18 @@ Those modules import heavy code inside that function, so that `--help` stays qui
 """
 
 import importlib
+import io
+import os
+import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import click
 
-from tdt_deploy.errors import BadInput, TdtError, Unavailable
+from tdt_deploy.cpus import available_cpus, cpu_quota
+from tdt_deploy.errors import SMALLER_ENGINE, TdtError, explain
 from tdt_deploy.extras import missing
 from tdt_deploy.version import __version__
 
@@ -28,7 +34,10 @@ COMMANDS = (
     "inspect",
     "doctor",
 )
-_INTERRUPTED = 130
+_MEMORY_ADVICE = {
+    **dict.fromkeys(("export", "tune", "train"), "Try a smaller --batch or --window."),
+    **dict.fromkeys(("build", "bench", "compare", "track"), SMALLER_ENGINE),
+}
 
 
 class _Commands(click.Group):
@@ -38,20 +47,44 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return importlib.import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
 
+    def main(self, *arguments: Any, **settings: Any) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):  # a name need not fit the stream's encoding
+                stream.reconfigure(errors="backslashreplace")
+        if cpu_quota():  # PyTorch and NumPy size their pools by the cores, and read this as they load
+            os.environ.setdefault("OMP_NUM_THREADS", str(available_cpus()))
+        return super().main(*arguments, **settings)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
-        except TdtError as error:
-            _fail(error)
+            with _interruptible():
+                return super().invoke(ctx)
         except ModuleNotFoundError as error:  # an install with --no-deps
             _fail(missing(str(error.name).partition(".")[0], f"tdt-deploy {ctx.invoked_subcommand}"))
-        except MemoryError:
-            _fail(Unavailable("This machine ran out of memory. Try a smaller --batch or --window."))
-        except PermissionError as error:
-            _fail(BadInput(f"Cannot open {error.filename}: permission denied."))
-        except KeyboardInterrupt:  # click would exit with 1, which means that a check failed
+        except Exception as error:
+            if ours := explain(error, _MEMORY_ADVICE.get(str(ctx.invoked_subcommand), "Free some memory.")):
+                _fail(ours)
+            raise
+        except KeyboardInterrupt as stop:  # click would exit with 1, which means that a check failed
             click.echo("Interrupted.", err=True)
-            sys.exit(_INTERRUPTED)
+            sys.exit(128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT))
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which CI and Docker send. It cleans up as Ctrl-C does."""
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    def terminate(*_: object) -> NoReturn:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # `timeout` sends two, and the clean-up must finish
+        raise _Terminated
+
+    before = signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _fail(error: TdtError) -> NoReturn:

@@ -37,7 +37,11 @@ _PATH = click.Path(path_type=Path)
 @click.option("--steps", type=click.IntRange(1), help="Batches, in each phase: in place of --epochs.")
 @click.option("--batch", type=click.IntRange(1), help="Windows in a step, over all processes.")
 @click.option("--window", type=click.IntRange(1), help="Frames in a window.")
-@click.option("--learning-rate", type=float, help="At the start of the cosine decay.")
+@click.option(
+    "--learning-rate",
+    type=float,
+    help="At the start of the cosine decay.  [default: 2e-3, or 2e-4 with --init]",
+)
 @click.option("--precision", type=click.Choice(["auto", "fp32", "bf16", "fp16"]), help="Of the convolutions.")
 @click.option("--seed", type=click.IntRange(0), help="For the weights, the batches and dropout.")
 @click.option(
@@ -114,5 +118,7 @@ def command(
         rows = [[f"p{pixels}", *(f"{one.within(pixels):.3f}" for one in scores)] for pixels in THRESHOLDS_PX]
         rows.append(["mean px", *(f"{one.mean_px:.2f}" for one in scores)])
         show_table(["held out", f"best (step {best.step})", f"last (step {last.step})"], rows)
+        if not best.step:
+            click.echo(f"No step did better than the start, so {trained.best} holds the weights of {init}.")
     written = " and ".join(str(path) for path in (trained.best, trained.last) if path)
     click.echo(f"Trained in {timedelta(seconds=round(trained.history.seconds))}. Wrote {written}")

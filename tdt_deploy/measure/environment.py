@@ -8,8 +8,8 @@ import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tdt_deploy.cpus import available_cpus
 from tdt_deploy.manifest import tool_versions
-from tdt_deploy.runners.base import available_cpus
 
 PACKAGES = (
     "numpy",
@@ -22,7 +22,7 @@ PACKAGES = (
     "triton",
 )
 # Those that choose a runtime's kernels. Linux's names, without their underscores.
-_VECTOR_EXTENSIONS = (
+VECTOR_EXTENSIONS = (
     *(
         "avx",
         "avx2",
@@ -77,7 +77,7 @@ def describe_environment() -> Environment:
     return Environment(
         cpu=cpu,
         cores=available_cpus(),
-        vector_extensions=tuple(name for name in _VECTOR_EXTENSIONS if name in features),
+        vector_extensions=tuple(name for name in VECTOR_EXTENSIONS if name in features),
         gpu=_gpu(),
         system=f"{platform.system()} {platform.machine()}",
         versions=installed_versions(),

@@ -1,15 +1,16 @@
 """The interface that every runtime sits behind."""
 
-import os
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from tdt_deploy import spec
+from tdt_deploy.cpus import available_cpus
 from tdt_deploy.errors import BadInput
 from tdt_deploy.manifest import Manifest
 from tdt_deploy.runners.signature import LOGITS, POSITIONS, Signature
@@ -17,10 +18,6 @@ from tdt_deploy.spec import CheckpointOptions, Variant
 
 Device = Literal["cpu", "cuda"]
 R = TypeVar("R", bound="Runner")
-
-
-def available_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)
@@ -47,6 +44,14 @@ class Runner(ABC):
     runtime: ClassVar[str]
     device: Device = "cpu"
     device_ms: float | None = None  # GPU time of the last call, without transfers, where it is known
+    closed = False
+
+    def __init_subclass__(cls) -> None:
+        """Whatever a runtime does in `close` and `reset`, a closed runner refuses to be used."""
+        if "close" in vars(cls):
+            cls.close = _closing(cls.close)  # type: ignore[method-assign]
+        if "reset" in vars(cls):
+            cls.reset = _while_open(cls.reset)  # type: ignore[method-assign]
 
     def __init__(
         self,
@@ -70,11 +75,17 @@ class Runner(ABC):
     def _execute(self, frames: np.ndarray, outputs: Sequence[str]) -> list[np.ndarray]:
         """Run once on frames that fit the signature. The arrays may be overwritten by the next call."""
 
-    def reset(self) -> None:  # noqa: B027
+    def reset(self) -> None:
         """Return a live engine's state to zeros."""
+        self.check_open()
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Free what the engine holds. Safe to call twice."""
+        self.closed = True
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise BadInput(f"{self.path} was closed. Open it again.")
 
     def run(self, frames: np.ndarray) -> Positions:
         """Host frames (B, T, C, 60, 80) to host positions. This is the call whose latency we report."""
@@ -89,6 +100,7 @@ class Runner(ABC):
         return x.astype(np.float32), y.astype(np.float32)
 
     def _fit(self, frames: np.ndarray) -> np.ndarray:
+        self.check_open()
         wanted = self.signature.frames
         if frames.dtype == np.uint8 and wanted.dtype.kind == "f":
             frames = np.divide(frames, spec.CODE_SCALE, dtype=np.float32)
@@ -101,6 +113,24 @@ class Runner(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _closing(close: Callable[[R], None]) -> Any:
+    @functools.wraps(close)
+    def marked(runner: R) -> None:
+        runner.closed = True
+        close(runner)
+
+    return marked
+
+
+def _while_open(reset: Callable[[R], None]) -> Any:
+    @functools.wraps(reset)
+    def checked(runner: R) -> None:
+        runner.check_open()
+        reset(runner)
+
+    return checked
 
 
 def decode(logits_x: np.ndarray, logits_y: np.ndarray) -> Positions:

@@ -9,6 +9,7 @@ import numpy as np
 from tdt_deploy import spec
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike, atomic_path
+from tdt_deploy.outputs import check_folder
 from tdt_deploy.simulator.camera import EVENT, HEIGHT, WIDTH, Camera
 from tdt_deploy.simulator.eye import Eye
 from tdt_deploy.simulator.motion import ACTIVITIES, STEP_US, draw_motion
@@ -34,14 +35,14 @@ def simulate(
     Each recording has its own eye and camera, which depend on `seed` and its number alone. The five
     activities take turns.
     """
-    output = Path(output)
+    output = check_folder(output)
     if not 1 <= recordings <= MAX_RECORDINGS:
         raise BadInput(f"{recordings} recordings are outside the limits, 1 to {MAX_RECORDINGS}.")
     if not MIN_SECONDS <= seconds <= MAX_SECONDS:
         raise BadInput(f"A recording of {seconds} s is outside the limits, {MIN_SECONDS} to {MAX_SECONDS} s.")
     if seed < 0:
         raise BadInput(f"The seed is {seed}. Use 0 or more.")
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+    if output.exists() and any(entry.name != "lost+found" for entry in output.iterdir()):  # a new disk has it
         raise BadInput(f"The output {output} exists and is not an empty folder. Choose a new one.")
 
     slices = round(seconds * 1e6 / spec.SLICE_US)

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from tdt_deploy import spec
-from tdt_deploy.dataset import Data, Recording
 from tdt_deploy.dataset.options import ReadOptions
 from tdt_deploy.files import atomic_path, sha256
 from tdt_deploy.spec import Representation
+from tdt_deploy.training.split import Labelled
 from tdt_deploy.version import __version__
 
 
@@ -40,13 +40,16 @@ class Cached:
         )
 
 
-def cache_frames(recording: Recording, data: Data, representation: Representation, folder: Path) -> Path:
-    """The file in `folder` that holds this recording's frames, built if it is not there."""
-    options = [getattr(data, field.name) for field in fields(ReadOptions)]
-    source = (recording.fingerprint(), recording.path.stat().st_mtime_ns, recording.frame_count, options)
-    path = folder / f"{sha256(repr((source, __version__)).encode())[:24]}.{representation}"
-    if not path.is_file():
-        with atomic_path(path) as scratch, scratch.open("wb") as file:
-            for chunk in recording.chunks(representation):
+def cached(item: Labelled, representation: Representation, folder: Path) -> Cached:
+    """Where in `folder` a recording's frames belong. `build_frames` puts them there."""
+    recording, options = item.recording, [getattr(item.data, field.name) for field in fields(ReadOptions)]
+    source = (item.fingerprint, recording.path.stat().st_mtime_ns, recording.frame_count, options)
+    name = sha256(repr((source, __version__)).encode())[:24]
+    return Cached(folder / f"{name}.{representation}", representation, item.xy)
+
+
+def build_frames(item: Labelled, target: Cached) -> None:
+    if not target.path.is_file():
+        with atomic_path(target.path) as scratch, scratch.open("wb") as file:
+            for chunk in item.recording.chunks(target.representation):
                 file.write(chunk.frames.tobytes())
-    return path

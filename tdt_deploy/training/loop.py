@@ -4,8 +4,8 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +14,14 @@ from torch import Tensor
 
 from tdt_deploy import spec
 from tdt_deploy.dataset import Data, as_data
-from tdt_deploy.errors import BadInput, CheckFailed, Unavailable
+from tdt_deploy.errors import BadInput, CheckFailed, out_of_memory
 from tdt_deploy.files import PathLike
+from tdt_deploy.outputs import check_folder
 from tdt_deploy.training.batches import Batches
-from tdt_deploy.training.cache import Cached, cache_frames
+from tdt_deploy.training.cache import Cached, build_frames, cached
 from tdt_deploy.training.recipe import Recipe
 from tdt_deploy.training.run_folder import History, RunFolder, Validation
-from tdt_deploy.training.split import Labelled, split_recordings
+from tdt_deploy.training.split import split_recordings
 from tdt_deploy.training.start import starting_network
 from tdt_deploy.training.step import Stepper, learning_rate
 from tdt_deploy.training.validate import evaluating, validate
@@ -51,70 +52,66 @@ def train(
     log: Callable[[str], None] = lambda line: None,
 ) -> Trained:
     """Train into the folder `output`. Frames are kept in `cache`, or in `output` until the run ends."""
-    folder = RunFolder(output, recipe, resume)
+    folder = RunFolder(output, recipe)
     network, notes = starting_network(recipe, init)
     progress("Reading labels", 0, None)
     split = split_recordings(
         as_data(data), None if validation is None else as_data(validation), recipe.held_out
     )
-    with join_world(device) as world:
+    with join_world(device) as world, ExitStack() as stack:
         if uneven := [phase.batch for phase in recipe.phase if phase.batch % world.processes]:
             raise BadInput(
                 f"A batch of {uneven[0]} does not divide among {world.processes} processes. Set --batch."
             )
-        frames_folder = folder.path / "frames" if cache is None else Path(cache)
-        cached = _cache(
-            split.training + split.validation, network.variant.representation, frames_folder, world, progress
+        frames_folder = folder.path / "frames" if cache is None else check_folder(cache)
+        training, held_out = (
+            [cached(item, network.variant.representation, frames_folder) for item in items]
+            for items in (split.training, split.validation)
         )
-        training, held_out = cached[: len(split.training)], cached[len(split.training) :]
         phases = [
             Batches(training, recipe, at, world.rank, world.processes) for at in range(len(recipe.phase))
         ]
         stepper = Stepper(network, recipe, world.device)
         fresh = History(
-            recipe, f"{network.variant}, {network.widths}", split.identity(), sum(map(len, phases))
+            recipe,
+            f"{network.variant}, {network.widths}",
+            split.identity(),
+            sum(map(len, phases)),
+            fine_tuning=init is not None,
         )
-        history = folder.resume(fresh, stepper)
-        world.wait()  # nothing is written until every process has looked at the folder
+        if world.rank == 0:
+            stack.enter_context(folder.locked())
+        world.wait()
+        history = folder.open(fresh, stepper, resume)
+        sources = list(zip(split.training + split.validation, training + held_out, strict=True))
+        for at in range(world.rank, len(sources), world.processes):
+            progress("Building frames", at, len(sources))
+            build_frames(*sources[at])
+        world.wait()  # nothing is saved until every process has looked at the folder
 
         for note in (*notes, *split.notes):
             log(f"Note: {note}")
         log(
             f"Training ({network.variant}) on {len(training)} recordings, {sum(map(len, training)):,} "
-            f"frames: {history.steps:,} steps in {stepper.precision} on {world.device.type}"
+            f"frames: {history.steps:,} steps from a learning rate of {history.learning_rate:g}, "
+            f"in {stepper.precision} on {world.device.type}"
             + (f", in {world.processes} processes" if world.processes > 1 else "")
             + (f", resuming after step {history.step:,}." if history.step else ".")
         )
         try:
             _fit(stepper, phases, held_out, history, folder, world, progress, log)
-        except torch.OutOfMemoryError as error:
-            raise Unavailable("The GPU ran out of memory. Start a new run with a smaller --batch.") from error
+        except (MemoryError, RuntimeError) as error:
+            where = f", in another folder and with --init {folder.last}" if folder.last.exists() else ""
+            if shortage := out_of_memory(error, f"Train with a smaller --batch{where}."):
+                raise shortage from error
+            raise
         world.wait()
         if cache is None:
-            for recording in cached:
+            for recording in training + held_out:
                 recording.path.unlink(missing_ok=True)
             with suppress(OSError):  # it holds something else, or another process was first
                 frames_folder.rmdir()
     return Trained(folder.last, folder.best if held_out else None, history)
-
-
-def _cache(
-    items: Sequence[Labelled],
-    representation: spec.Representation,
-    folder: Path,
-    world: World,
-    progress: spec.Progress,
-) -> list[Cached]:
-    def cached(item: Labelled) -> Cached:
-        return Cached(
-            cache_frames(item.recording, item.data, representation, folder), representation, item.xy
-        )
-
-    for at in range(world.rank, len(items), world.processes):
-        progress("Building frames", at, len(items))
-        cached(items[at])
-    world.wait()
-    return [cached(item) for item in items]
 
 
 def _fit(
@@ -127,9 +124,12 @@ def _fit(
     progress: spec.Progress,
     log: Callable[[str], None],
 ) -> None:
-    recipe, leads = history.recipe, world.rank == 0
+    recipe, leads = replace(history.recipe, learning_rate=history.learning_rate), world.rank == 0
     report_every = math.ceil(history.steps / recipe.validations)
     if leads:
+        if history.fine_tuning and held_out and not history.step:  # the best must be no worse than the start
+            history.reports.append(Validation(0, None, validate(stepper.form, held_out, world.device)))
+            log(_describe(history))
         folder.save(history, stepper)
     saved_at, saved_cpu = time.monotonic(), time.process_time()
     for frames, xy, sigma_px in _remaining(phases, history.step, stepper):
@@ -175,7 +175,11 @@ def _remaining(
             continue
         stepper.start_phase(batches.phase)
         loader = torch.utils.data.DataLoader(
-            batches, batch_size=None, sampler=steps, num_workers=_GPU_LOADERS * on_gpu, pin_memory=on_gpu
+            batches,
+            batch_size=None,
+            sampler=steps,
+            num_workers=_GPU_LOADERS if on_gpu else 0,
+            pin_memory=on_gpu,
         )
         for step, (frames, xy) in zip(steps, loader, strict=True):
             yield frames, xy, float(np.interp(step, (0, len(batches)), batches.phase.sigma_px))
@@ -192,13 +196,14 @@ def _diverged(history: History, folder: RunFolder) -> CheckFailed:
     kept = f" {folder.last} is the last good checkpoint." if folder.last.exists() else ""
     return CheckFailed(
         f"Training diverged at step {history.step}: the loss or the weights are not finite.{kept} "
-        f"Start a new run with a --learning-rate below {history.recipe.learning_rate:g}."
+        f"Start a new run with a --learning-rate below {history.learning_rate:g}."
     )
 
 
 def _describe(history: History) -> str:
     report = history.reports[-1]
-    line = f"step {report.step:>{len(str(history.steps))}}  loss {report.loss:.3f}"
+    loss = "the start " if report.loss is None else f"loss {report.loss:.3f}"
+    line = f"step {report.step:>{len(str(history.steps))}}  {loss}"
     if scores := report.accuracy:
         line += "".join(f"  p{pixels} {scores.within(pixels):.3f}" for pixels in (1, 3, 5, 10))
         line += f"  mean {scores.mean_px:.2f} px" + ("  best" if report is history.best() else "")

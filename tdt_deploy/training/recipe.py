@@ -1,6 +1,6 @@
 """What to train and how. The defaults are the paper's."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
@@ -12,6 +12,7 @@ from tdt_deploy.storage import find_recipe, from_table, read_toml
 
 Count = Annotated[int, Meta(ge=1)]
 Share = Annotated[float, Meta(ge=0, lt=1)]
+Rate = Annotated[float, Meta(gt=0, le=1e6)]
 Sigma = Annotated[float, Meta(ge=0.1, le=20)]
 
 
@@ -50,7 +51,8 @@ class Recipe:
         False  # start each head as bumps over its bins, so that it knows which are neighbours
     )
     optimizer: Literal["adamw", "muon"] = "adamw"
-    learning_rate: Annotated[float, Meta(gt=0, le=1e6)] = 2e-3
+    learning_rate: Rate = 2e-3
+    init_learning_rate: Rate = 2e-4  # takes its place where a run starts from trained weights
     weight_decay: Share = 1e-4
     warmup_steps: Annotated[int, Meta(ge=0)] = 0
     hold_steps: Annotated[int, Meta(ge=0)] = 0  # the cosine decay starts after these
@@ -71,14 +73,21 @@ class Recipe:
 def load_recipe(name_or_path: PathLike | None = None, **changes: Any) -> Recipe:
     """A recipe file, a bundled recipe or the paper's, with other values for some keys.
 
-    A change to a key of `Phase` applies to every phase.
+    A change to a key of `Phase` applies to every phase. A `learning_rate` that is given without an
+    `init_learning_rate`, in the file or as a change, is both.
     """
     recipe = Recipe()
     if name_or_path is not None:
-        recipe = read_toml(find_recipe(name_or_path, "train"), Recipe, "training recipe")
+        path = find_recipe(name_or_path, "train")
+        recipe = read_toml(path, Recipe, "training recipe")
+        written = read_toml(path, dict, "training recipe")
+        if "learning_rate" in written and "init_learning_rate" not in written:
+            recipe = replace(recipe, init_learning_rate=recipe.learning_rate)
     table = asdict(recipe)
     if "epochs" in changes:
         changes = {"steps": None} | changes
+    if "learning_rate" in changes:
+        changes = {"init_learning_rate": changes["learning_rate"]} | changes
     for key, value in changes.items():
         for part in table["phase"] if key in table["phase"][0] else [table]:
             part[key] = value

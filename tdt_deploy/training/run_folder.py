@@ -1,27 +1,32 @@
 """What a run leaves on disk: its checkpoints, its history, and the state that it resumes from."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import filelock
 import msgspec
 
 from tdt_deploy.errors import BadInput
-from tdt_deploy.files import PathLike
+from tdt_deploy.files import PathLike, write_errors
 from tdt_deploy.metrics import Accuracy
 from tdt_deploy.model.checkpoint import save_authors_layout, save_checkpoint
 from tdt_deploy.model.checkpoint_file import unpack, write_torch_file
 from tdt_deploy.model.network import TDTracker
+from tdt_deploy.outputs import check_folder
 from tdt_deploy.storage import from_json, to_json, write_json
 from tdt_deploy.training.recipe import Recipe
 from tdt_deploy.training.step import Stepper
 
 _FORMAT = 1
+LOCK_FILE = ".lock"
 
 
 @dataclass(frozen=True)
 class Validation:
     step: int
-    loss: float  # the mean since the last report
+    loss: float | None  # the mean since the last report; None for the weights that --init gave
     accuracy: Accuracy | None  # on the held-out recordings
 
 
@@ -31,6 +36,7 @@ class History:
     variant: str
     data: str  # a hash of the recordings and their labels
     steps: int
+    fine_tuning: bool = False  # at the recipe's `init_learning_rate`
     step: int = 0  # how many are done
     seconds: float = 0
     cpu_seconds: float = 0
@@ -38,42 +44,62 @@ class History:
     reports: list[Validation] = field(default_factory=list)
     format: int = _FORMAT
 
+    @property
+    def learning_rate(self) -> float:
+        return self.recipe.init_learning_rate if self.fine_tuning else self.recipe.learning_rate
+
     def best(self) -> Validation | None:
         scored = {at: report.accuracy.mean_px for at, report in enumerate(self.reports) if report.accuracy}
         return self.reports[min(scored, key=scored.__getitem__)] if scored else None
 
 
 class RunFolder:
-    def __init__(self, path: PathLike, recipe: Recipe, resume: bool) -> None:
-        self.path, self._format = Path(path), recipe.format
+    def __init__(self, path: PathLike, recipe: Recipe) -> None:
+        self.path, self._format = check_folder(path), recipe.format
         suffix = ".safetensors" if recipe.format == "fp16" else ".pth"
         self.best, self.last = self.path / f"best{suffix}", self.path / f"last{suffix}"
         self._state, self._history = self.path / "state.pt", self.path / "history.json"
-        if self.path.exists() and not self.path.is_dir():
-            raise BadInput(f"The output {self.path} is a file. Give a folder for the run.")
-        if self._state.exists():
-            if not resume:
-                raise BadInput(f"{self.path} already holds a run. Add --resume, or choose another folder.")
-        elif taken := [path for path in (self.best, self.last, self._history) if path.exists()]:
-            raise BadInput(
-                f"{taken[0]} exists, with no {self._state.name} to resume from. Choose another folder."
-            )
 
-    def resume(self, fresh: History, stepper: Stepper) -> History:
-        """Put the saved state into `stepper` and return its history, or `fresh` if nothing was saved yet."""
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other runs out. The system frees the lock however this process ends."""
+        with write_errors(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                held = filelock.FileLock(self.path / LOCK_FILE).acquire(blocking=False)
+            except filelock.Timeout as error:
+                raise BadInput(
+                    f"Another run is training in {self.path}. Wait for it, or choose another folder."
+                ) from error
+        with held:
+            yield
+
+    def open(self, fresh: History, stepper: Stepper, resume: bool) -> History:
+        """Put the saved state into `stepper` and return its history, or `fresh` if no step was saved yet."""
         if not self._state.exists():
+            if taken := [path for path in (self.best, self.last, self._history) if path.exists()]:
+                raise BadInput(
+                    f"{taken[0]} exists, with no {self._state.name} to resume from. Choose another folder."
+                )
             return fresh
         stored = unpack(self._state, self._state.read_bytes())
         saved = from_json(str(stored.get("history")), History, _FORMAT, f"The training state {self._state}")
+        if not saved.step:  # it stopped before it had anything to lose, perhaps for want of memory
+            if saved.best():
+                RunFolder(self.path, saved.recipe).best.unlink(missing_ok=True)
+            return fresh
+        if not resume:
+            raise BadInput(f"{self.path} already holds a run. Add --resume, or choose another folder.")
         was, now = (
             msgspec.to_builtins(history.recipe)
             | {"--init": history.variant, "recordings or labels": history.data}
             for history in (saved, fresh)
         )
+        del now["learning_rate" if saved.fine_tuning else "init_learning_rate"]  # the run does not use it
         if changed := [key for key in now if was[key] != now[key]]:
             raise BadInput(
                 f"The run in {self.path} began with other settings: {', '.join(changed)}. Resume it with the "
-                f"command that began it, or start a new run with --init {self.last}."
+                f"command that began it, or start a run in another folder with --init {self.last}."
             )
         stepper.restore(stored["stepper"])
         return saved
@@ -83,9 +109,8 @@ class RunFolder:
         write_torch_file(self._state, {"history": to_json(history), "stepper": stepper.state()})
         if history.step:
             self._save_network(stepper.network, self.last)
-            best = history.best()
-            if best and best.step == history.step:
-                self._save_network(stepper.network, self.best)
+        if (best := history.best()) and best.step == history.step:
+            self._save_network(stepper.network, self.best)
         write_json(self._history, history)
 
     def _save_network(self, network: TDTracker, path: Path) -> None:

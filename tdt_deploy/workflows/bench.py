@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tdt_deploy import storage
+from tdt_deploy.cpus import available_cpus
 from tdt_deploy.dataset import Data, as_data
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike, write_atomic
@@ -20,7 +21,7 @@ from tdt_deploy.measure.scoring import Truths
 from tdt_deploy.measure.session import engine_result, measure_engines
 from tdt_deploy.outputs import BENCHMARK_JSON, REPORT, RESULTS, SUMMARY, check_outputs
 from tdt_deploy.report import summary, tables
-from tdt_deploy.runners.base import Device, RunOptions, available_cpus
+from tdt_deploy.runners.base import Device, RunOptions
 from tdt_deploy.runners.open import engine_files, kind_of, split_engine
 from tdt_deploy.spec import SLICE_US, Block, Progress, no_progress
 

@@ -87,7 +87,7 @@ def test_it_learns_and_reports_what_tracking_the_best_checkpoint_scores(train):
         min(row["accuracy"]["mean_px"] for row in reports("run")), abs=0.05
     )
     assert scored.mean_px < 0.6 * accuracy(np.tile([40, 30], (30, 1)), held_out.truth().xy).mean_px
-    assert {path.name for path in Path("run").iterdir()} == {
+    assert {path.name for path in Path("run").glob("[!.]*")} == {
         "best.pth",
         "last.pth",
         "history.json",
@@ -197,6 +197,82 @@ def test_fine_tuning_starts_from_the_checkpoint_and_the_seed_matters(train):
     assert "reads the binary_map" in train(*flags, output="wrong", code=2)
 
 
+def test_the_best_checkpoint_is_never_worse_than_the_start(train, monkeypatch):
+    train()
+    errors_px = iter([1.0, 3.0, 2.0])
+    monkeypatch.setattr(
+        loop, "validate", lambda *_: accuracy(np.array([[next(errors_px), 0]]), np.zeros((1, 2)))
+    )
+    assert "No step did better" in train("--init", "run/last.pth", output="tuned")
+    assert same("tuned/best.pth", "run/last.pth") and not same("tuned/last.pth", "run/last.pth")
+    assert [row["step"] for row in reports("tuned")] == [0, 3, 6]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "flags", "scratch", "tuning"),
+    [
+        ("", {}, 2e-3, 2e-4),
+        ("learning_rate = 2e-3", {}, 2e-3, 2e-3),
+        ("learning_rate = 0.1\ninit_learning_rate = 0.2", {}, 0.1, 0.2),
+        ("learning_rate = 0.1\ninit_learning_rate = 0.2", {"learning_rate": 0.3}, 0.3, 0.3),
+    ],
+)
+def test_a_learning_rate_that_the_user_gives_holds_for_fine_tuning_too(recipe, flags, scratch, tuning):
+    Path("r.toml").write_text(f"seed = 0\n{recipe}")
+    found = load_recipe("r.toml", **flags)
+    assert (found.learning_rate, found.init_learning_rate) == (scratch, tuning)
+
+
+def test_fine_tuning_takes_a_tenth_of_the_rate_and_an_older_run_resumes_at_its_own(train, monkeypatch):
+    def rate(recipe, step, steps):
+        rates.append(recipe.learning_rate)
+        if step == 4 and len(rates) == 5:
+            raise KeyboardInterrupt
+        return recipe.learning_rate
+
+    assert {load_recipe(name).init_learning_rate for name in bundled_recipes("train")} == {2e-4}
+    train(output="start")
+    rates = []
+    monkeypatch.setattr(loop, "learning_rate", rate)
+    train("--init", "start/last.pth", code=130)
+    state = torch.load("run/state.pt")
+    history = json.loads(state["history"])
+    del history["fine_tuning"], history["recipe"]["init_learning_rate"], history["reports"][0]
+    torch.save(state | {"history": json.dumps(history)}, "run/state.pt")
+    train("--init", "start/last.pth", "--resume")
+    assert rates == [2e-4] * 5 + [2e-3] * 3
+
+
+def test_a_second_run_into_the_same_folder_is_refused(train):
+    def start_another(label, done, total):
+        if not refusals:  # as the first builds its frames, before it has saved anything
+            refusals.extend(
+                train(*flags, code=2) for flags in [(), ("--resume",)] if label != "Reading labels"
+            )
+
+    refusals = []
+    loop.train("data", "run", load_recipe("phased.toml"), device="cpu", progress=start_another)
+    assert ["Another run is training" in text for text in refusals] == [True, True]
+    assert "resuming after step 6" in train("--resume")
+
+
+@pytest.mark.parametrize(("step", "advice"), [(0, "--batch."), (4, "--init run/last.pth.")])
+def test_out_of_memory_gives_advice_that_works(train, monkeypatch, step, advice):
+    def rate(recipe, at, steps):
+        return torch.empty(1 << 60, dtype=torch.uint8) if at == step else 1e-3
+
+    train(output="start")
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "learning_rate", rate)
+        output = train("--init", "start/last.pth", code=3)
+    assert "ran out of memory" in output and output.rstrip().endswith(advice)
+    if step:
+        train("--batch", 1, "--init", "run/last.pth", output="next")
+    else:
+        train("--batch", 1, data="data/1_1")
+        assert not Path("run/best.pth").exists()  # the first try's
+
+
 def test_checkpoints_can_be_in_the_authors_layout_or_fp16(train, golden):
     train("--format", "authors")
     assert torch.load("run/best.pth").keys() == torch.load(golden / "checkpoint.pth").keys()
@@ -225,7 +301,7 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_the_run_resumes(train, monkey
     with monkeypatch.context() as patch:
         patch.setattr(Path, "write_bytes", fill)
         assert "disk is full" in train(code=3)
-    assert same("run/last.pth", "run/best.pth") and not list(Path("run").glob(".*"))
+    assert same("run/last.pth", "run/best.pth") and not list(Path("run").glob("*.partial"))
     assert "resuming after step 3" in train("--resume")
 
 

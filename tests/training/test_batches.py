@@ -10,8 +10,9 @@ from recordings import write_recording
 from tdt_deploy import Data
 from tdt_deploy.training.augment import augment
 from tdt_deploy.training.batches import Batches
-from tdt_deploy.training.cache import Cached, cache_frames
+from tdt_deploy.training.cache import Cached, build_frames, cached
 from tdt_deploy.training.recipe import Augment, Phase, Recipe
+from tdt_deploy.training.split import split_recordings
 
 NONE = Augment(mirror_x=False, mirror_y=False, rotate_deg=0)
 
@@ -69,13 +70,15 @@ def test_processes_share_out_the_same_batch_and_speeding_up_keeps_labels_with_fr
 def test_the_cache_holds_the_frames_and_is_not_used_for_other_options_or_a_changed_file(
     tmp_path, representation
 ):
+    def place(data):
+        [item] = split_recordings(data, None, 0).training
+        build_frames(item, target := cached(item, representation, tmp_path / "cache"))
+        return target
+
     data = Data(write_recording(tmp_path))
-    [recording] = data.recordings()
-    path = cache_frames(recording, data, representation, tmp_path / "cache")
-    frames, _ = Cached(path, representation, recording.truth().xy).window(5, 20)
-    assert np.array_equal(frames, next(recording.windows(30, representation)).frames[5:25])
-    assert cache_frames(recording, data, representation, path.parent) == path
-    cropped = Data(data.path, crop=(0, 0, 480, 360))
-    assert cache_frames(cropped.recordings()[0], cropped, representation, path.parent) != path
+    [recording], first = data.recordings(), place(data)
+    assert np.array_equal(first.window(5, 20)[0], next(recording.windows(30, representation)).frames[5:25])
+    assert place(data).path == first.path
+    assert place(Data(data.path, crop=(0, 0, 480, 360))).path != first.path
     os.utime(recording.path, (1, 1))
-    assert cache_frames(recording, data, representation, path.parent) != path
+    assert place(data).path != first.path
