@@ -20,18 +20,20 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from tdt_deploy import storage
+from tdt_deploy import simulate, storage
 from tdt_deploy.cli.bench import show_results
 from tdt_deploy.errors import TdtError
 from tdt_deploy.files import write_atomic
 from tdt_deploy.measure.results import Results
 from tdt_deploy.measure.verdict import Comparison
+from tdt_deploy.report.comparison import verdict_lines
 from tdt_deploy.workflows.bench import bench
 from tdt_deploy.workflows.compare import compare
 
 HERE = Path(__file__).resolve().parent
 BUDGET = HERE / "gate_budget.toml"
-CHECKPOINT = "seeded.pth"
+CHECKPOINT = "demo"
+EYES = "eyes"
 GATED = [
     f"{runtime}-int8-{form}.onnx" for form in ("window", "live") for runtime in ("onnxruntime", "openvino")
 ]
@@ -40,22 +42,18 @@ THREADS = 2
 COMPARISON_S = 25  # four that all run out of time still leave the gate under four minutes
 BUDGET_SHARE = 0.75
 
-# Both commits run this text, so it keeps to names that both have.
+# Both commits run this text, so it keeps to documented names.
 EXPORT = f"""
 import sys
 import torch
 from tdt_deploy import export
-from tdt_deploy.model.checkpoint import save_checkpoint
-from tdt_deploy.model.probe import probe_frames
-from tdt_deploy.model.seeded import seeded_network
 
 torch.set_num_threads(1)  # the two sides export at once
-save_checkpoint(seeded_network(), "{CHECKPOINT}")
 for name in sys.argv[1:]:
     runtime, precision, form = name.removesuffix(".onnx").split("-")
-    # Seeded weights give nearly flat logits, so their drift says nothing.
+    # Only speed is judged, so a short calibration will do.
     export("{CHECKPOINT}", name, precision=precision, runtime=runtime, live=form == "live",
-           calib=probe_frames(100), max_drift=100)
+           calib="../{EYES}", max_drift=5)
 """
 
 
@@ -118,6 +116,7 @@ def gate(commit: str, folder: Path, record: bool) -> bool:
     base.mkdir()
     new.mkdir()
     base_python = install(commit, base)
+    simulate(folder / EYES, recordings=1, seconds=3)
     with ThreadPoolExecutor() as pool:
         jobs = [
             pool.submit(run, base_python, "-Ec", EXPORT, *GATED, cwd=base),
@@ -131,7 +130,7 @@ def gate(commit: str, folder: Path, record: bool) -> bool:
         comparison = compare(
             base / name, new / name, base_python=base_python, threads=THREADS, seconds=COMPARISON_S
         )
-        print(f"{name}: {comparison.lines()[0]}", flush=True)
+        print(f"{name}: {verdict_lines(comparison)[0]}", flush=True)
         passed &= comparison.verdict in ("pass", "inconclusive")
         if comparison.verdict != "not comparable" and not ran_apart(comparison, base):
             sys.exit("The gate could not run: both sides imported the same tdt_deploy.")

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from tdt_deploy.errors import BadInput, Unavailable
 
@@ -38,6 +39,15 @@ def read_text(path: PathLike, what: str) -> str:
         raise BadInput(
             f"The {what} {path} is not UTF-8 text. Check the path, or save it as UTF-8."
         ) from error
+
+
+def escaped(value: Any) -> Any:
+    """JSON-like data with each byte of a file name that is not UTF-8 written out, as in the terminal."""
+    if isinstance(value, dict):
+        return {escaped(key): escaped(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [escaped(item) for item in value]
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 
 def sha256(content: bytes) -> str:
@@ -90,4 +100,6 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
 
 def write_atomic(path: PathLike, content: bytes | str) -> None:
     with atomic_path(path) as scratch:
-        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+        scratch.write_bytes(
+            content.encode(errors="backslashreplace") if isinstance(content, str) else content
+        )

@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
 from tdt_deploy.cli.data_options import data_options
 
 if TYPE_CHECKING:
@@ -34,13 +35,14 @@ def _percentage(context: click.Context, parameter: click.Parameter, text: str) -
 @click.option("--data", metavar="DATA", help="Labelled recordings, to judge accuracy too.")
 @data_options("data")
 @click.option(
-    "--max-loss", default=0.05, show_default=True, metavar="PX", help="How much NEW's mean error may grow."
+    "--max-loss", type=float, metavar="PX", help="How much NEW's mean error may grow.  [default: 0.05]"
 )
 @click.option(
     "--base-python", metavar="PATH", help="Run BASE in this interpreter's installation of tdt-deploy."
 )
 @click.option("--device", type=click.Choice(["cpu", "cuda"]), help="Where checkpoints run.")
 @click.option("--threads", type=int, metavar="N", help="CPU threads.  [default: every core]")
+@checkpoint_flags
 @click.option(
     "--seconds", default=30.0, show_default=True, metavar="S", help="When to give up as inconclusive."
 )
@@ -55,29 +57,24 @@ def command(
 
     Exit codes: 0 pass, 1 regression, 3 not comparable, 4 inconclusive.
     """
-    from tdt_deploy import storage
     from tdt_deploy.cli.output import progress_bar, show_notes, show_table
     from tdt_deploy.files import write_atomic
+    from tdt_deploy.measure.results import write_results
     from tdt_deploy.measure.verdict import EXIT_CODES
     from tdt_deploy.outputs import COMPARISON, SUMMARY, check_outputs
-    from tdt_deploy.report import summary
+    from tdt_deploy.report.comparison import comparison_markdown, comparison_table, verdict_lines
     from tdt_deploy.workflows.compare import compare
 
     check_outputs([(json_path, COMPARISON), (markdown, SUMMARY)], [base, new])
     with progress_bar() as progress:
         comparison = compare(base, new, data=data, progress=progress, **options)
-    table = comparison.table()
+    table = comparison_table(comparison)
     show_table(table.headers, table.rows, left=table.left)
     show_notes(comparison.notes)
-    for line in comparison.lines():
+    for line in verdict_lines(comparison):
         click.secho(line, bold=True)
     if json_path:
-        storage.write_json(json_path, comparison)
+        write_results(json_path, comparison)
     if markdown:
-        write_atomic(
-            markdown,
-            summary.markdown(
-                f"tdt-deploy compare: {comparison.verdict}", comparison.lines(), [table], comparison.notes
-            ),
-        )
+        write_atomic(markdown, comparison_markdown(comparison))
     sys.exit(EXIT_CODES[comparison.verdict])

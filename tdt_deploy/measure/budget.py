@@ -1,16 +1,18 @@
 """Limits from a TOML file, held against the results of one run."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from tdt_deploy import storage
+from tdt_deploy import spec, storage
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike
-from tdt_deploy.measure.environment import Environment
+from tdt_deploy.measure.environment import VECTOR_EXTENSIONS, Environment
 from tdt_deploy.measure.results import Check, EngineResult, Results
 
+_DIAGONAL_PX = math.hypot(spec.GRID_WIDTH, spec.GRID_HEIGHT)
 _MILLISECONDS = ("max_p50_ms", "max_p90_ms", "max_p99_ms", "max_frame_ms")
 _SHARES = tuple(f"min_p{k}" for k in range(1, 11))
 _BOUNDS = (*_MILLISECONDS, "min_speedup", *_SHARES, "max_mean_px", "max_drift_px")
@@ -56,7 +58,8 @@ def read_budget(path: PathLike, engines: Sequence[str], has_data: bool, has_trut
         raise BadInput(f"The budget {path} sets no limit. Add a [[limit]] table.")
     for number, limit in enumerate(budget.limit, 1):
         if fault := next(_faults(limit, engines, has_data, has_truth), None):
-            raise BadInput(f"Limit {number} of the budget {path} {fault}.")
+            end = "" if fault.endswith((".", "?")) else "."
+            raise BadInput(f"Limit {number} of the budget {path} {fault}{end}")
     return budget
 
 
@@ -65,17 +68,20 @@ def _faults(limit: Limit, engines: Sequence[str], has_data: bool, has_truth: boo
     if not bounds:
         yield "bounds nothing. Add a key such as max_p50_ms or min_speedup"
     for key, value in bounds.items():
-        if not 0 <= value < float("inf") or (key in _SHARES and value > 1):
-            yield (
-                f"has {key} = {value}. Give "
-                f"{'a share from 0 to 1' if key in _SHARES else 'a positive number'}"
-            )
-        if key in _MILLISECONDS and not limit.hardware:
+        if key in _SHARES and not 0 < value <= 1:
+            yield f"has {key} = {value}. Give a share from 0 to 1, and not 0 itself"
+        if not 0 <= value < math.inf or (key == "min_speedup" and not value):
+            yield f"has {key} = {value}. Give a positive number"
+        if key.endswith("_px") and value >= _DIAGONAL_PX:
+            yield f"has {key} = {value}, and no distance on the 80×60 grid is longer. Give less"
+        if key in _MILLISECONDS and not (limit.hardware or "").strip():
             yield f'has {key} with no hardware. Name the machine that it holds on, like hardware = "RTX 4090"'
         if key in (*_SHARES, "max_mean_px") and not has_truth:
             yield f"has {key}, and this run has no truth to score against. Give --data with labels"
-    if "max_drift_px" in bounds and not (has_data and len(engines) > 1):
-        yield "has max_drift_px, which needs --data and a first engine to measure drift from"
+    if "max_drift_px" in bounds and not has_data:
+        yield "has max_drift_px, which needs --data"
+    for name in set(limit.vector_extensions or ()) - set(VECTOR_EXTENSIONS):
+        yield f"has the unknown vector extension {name!r}. {storage.suggest(name, VECTOR_EXTENSIONS)}"
     if (limit.reference is None) != (limit.min_speedup is None):
         yield "has only one of reference and min_speedup. Give both"
     given = ", ".join(engines)
@@ -83,6 +89,8 @@ def _faults(limit: Limit, engines: Sequence[str], has_data: bool, has_truth: boo
         yield f"has the reference {limit.reference!r}, which must match exactly one of: {given}"
     if not any(_applies(limit, name) for name in engines):
         yield f"is for the engine {limit.engine!r}, which matches none of: {given}"
+    if "max_drift_px" in bounds and not any(_applies(limit, name) for name in engines[1:]):
+        yield f"has max_drift_px for {engines[0]}, which drift is measured from. Give its checkpoint first"
 
 
 def _matches(engine: str, pattern: str) -> bool:
@@ -100,6 +108,8 @@ def check_budget(budget: Budget, results: Results) -> list[Check]:
         for result in (r for r in results.results if _applies(limit, r.engine)):
             skipped = _other_hardware(limit, result, results.environment)
             for key, bound in limit.bounds().items():
+                if key == "max_drift_px" and result is results.results[0]:
+                    continue  # drift is measured from it
                 direction, _, quantity = key.partition("_")
                 text = f"{quantity} {'at most' if direction == 'max' else 'at least'} {bound:g}"
                 text += f" over {limit.reference}" if quantity == "speedup" else ""

@@ -3,19 +3,22 @@
 Its load time and memory are then its alone, and the process may belong to another installation.
 """
 
+import json
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
+from tdt_deploy import storage
 from tdt_deploy.dataset import Data
 from tdt_deploy.errors import BadInput, TdtError, Unavailable
 from tdt_deploy.files import PathLike
@@ -24,7 +27,7 @@ from tdt_deploy.measure.results import Paced, Setup
 from tdt_deploy.measure.timing import Turn
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.open import kind_of, split_engine
-from tdt_deploy.spec import MAX_THREADS, Progress, no_progress
+from tdt_deploy.spec import MAX_THREADS, CheckpointOptions, Progress, no_progress
 
 T = TypeVar("T")
 
@@ -41,6 +44,11 @@ class Installation:
     protocol: int
     package: str  # the folder that its code is in
     versions: dict[str, str]
+    # The fields of `RunOptions` and `Data` that it has. The first release does not say, and has these.
+    options: tuple[str, ...] = (
+        *("without", "ignore_unknown", "window", "batch", "device", "threads"),
+        *("path", "split", "sensor", "crop", "stretch", "time_unit", "label_units"),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +76,7 @@ class EngineProcess:
             self._log.close()
             raise BadInput(f"Cannot start {python}: {error.strerror}. Give a Python interpreter.") from error
 
+    @cached_property
     def installation(self) -> Installation:
         found = self._ask("installation", Installation)
         if found.protocol != PROTOCOL:
@@ -78,11 +87,11 @@ class EngineProcess:
         return found
 
     def load(self, options: RunOptions) -> Loaded:
-        return self._ask("load", Loaded, engine=self.engine, options=options)
+        return self._ask("load", Loaded, engine=self.engine, options=self._sendable(options))
 
     def warm_up(self, data: Data | None) -> float | None:
         """Get ready for turns on `data`, or on made-up events. Returns the peak memory in MiB."""
-        return self._ask("warm_up", float, data=data) or None
+        return self._ask("warm_up", float, data=data and self._sendable(data)) or None
 
     def turn(self, seconds: float) -> Turn:
         return self._ask("turn", Turn, seconds=seconds)
@@ -93,18 +102,29 @@ class EngineProcess:
 
     def track(self, data: Data, progress: Progress = no_progress) -> list[np.ndarray]:
         """Positions (N, 2) for each recording."""
-        return [np.reshape(xy, (-1, 2)) for xy in self._ask("track", list[list[float]], progress, data=data)]
+        tracks = self._ask("track", list[list[float]], progress, data=self._sendable(data))
+        return [np.reshape(xy, (-1, 2)) for xy in tracks]
 
     def replay(self, data: Data, progress: Progress = no_progress) -> Paced:
-        return self._ask("replay", Paced, progress, data=data)
+        return self._ask("replay", Paced, progress, data=self._sendable(data))
+
+    def _sendable(self, record: RunOptions | Data) -> dict[str, Any]:
+        """Only what is not at its default, since the other installation may have fewer fields."""
+        changed, known = changed_fields(record), self.installation.options
+        if unknown := [name for name in changed if name not in known]:
+            raise BadInput(
+                f"The tdt-deploy of {self._python} has no {flag(unknown[0])}. Leave it out, or choose a "
+                "newer base."
+            )
+        return changed
 
     def _ask(self, request: str, kind: type[T], progress: Progress = no_progress, **arguments: object) -> T:
         with suppress(OSError):  # a process that has died is reported below, with its last words
-            self._process.stdin.write(msgspec.json.encode([request, arguments], enc_hook=os.fspath) + b"\n")
+            self._process.stdin.write(encode([request, arguments]))
             self._process.stdin.flush()
-        with suppress(msgspec.DecodeError):
+        with suppress(json.JSONDecodeError, UnicodeDecodeError):
             for line in self._process.stdout:
-                match msgspec.json.decode(line):
+                match json.loads(line):
                     case ["progress", [label, done, total]]:
                         progress(label, done, total)
                     case ["error", [exit_code, message]]:
@@ -138,7 +158,22 @@ class EngineProcess:
         self._log.close()
 
 
-def check_options(options: RunOptions) -> RunOptions:
+def encode(message: object) -> bytes:
+    """One line. Unlike msgspec's, this JSON carries file names that are not UTF-8."""
+    return json.dumps(msgspec.to_builtins(message, enc_hook=os.fspath)).encode() + b"\n"
+
+
+def changed_fields(record: RunOptions | Data) -> dict[str, Any]:
+    defaults = {field.name: field.default for field in fields(record)}
+    return {name: getattr(record, name) for name in defaults if getattr(record, name) != defaults[name]}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def run_options(keywords: Mapping[str, Any], command: str) -> RunOptions:
+    options = storage.from_table(dict(keywords), RunOptions, command)
     for name in ("window", "batch", "threads"):
         if (value := getattr(options, name)) is not None and value < 1:
             raise BadInput(f"--{name} is {value}. Give 1 or more.")
@@ -152,11 +187,9 @@ def load_engines(
 ) -> list[Loaded]:
     """Checkpoints load last, to take the shape of the first engine that has one.
 
-    The device is theirs alone. With no checkpoint, it is one that every engine must use.
-    Loading `together` is quicker, and spoils the load times.
+    The device, and how to read a checkpoint, are theirs alone. With no checkpoint, every engine must use
+    that device. Loading `together` is quicker, and spoils the load times.
     """
-    for process in processes:
-        process.installation()
     shapeless = [p for p in processes if kind_of(split_engine(p.engine)[1]) == "checkpoint"]
 
     def load(group: list[EngineProcess], options: RunOptions) -> dict[EngineProcess, Loaded]:
@@ -166,7 +199,9 @@ def load_engines(
             return dict(zip(group, pool.map(lambda process: process.load(options), group), strict=True))
 
     shaped = [process for process in processes if process not in shapeless]
-    loaded = load(shaped, replace(options, device=None) if shapeless else options)
+    loaded = load(
+        shaped, replace(options, device=None, **vars(CheckpointOptions())) if shapeless else options
+    )
     if first := next((engine for engine in loaded.values() if not engine.live), None):
         options = replace(options, window=options.window or first.window, batch=options.batch or first.batch)
     loaded |= load(shapeless, options)

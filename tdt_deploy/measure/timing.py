@@ -116,7 +116,7 @@ def interleave(
     progress: Callable[[float], None] = lambda share: None,
     clock: Clock = time.perf_counter,
 ) -> list[list[Turn]]:
-    """Give the engines short turns for `seconds` in all, so that the machine's moods reach all of them alike.
+    """Give the engines short turns for `seconds` in all, so that changes in load reach all of them alike.
 
     Each is a function from a turn's length to that turn. The result is indexed by engine, then by round.
     """

@@ -11,8 +11,8 @@ from typing import Literal
 import numpy as np
 from scipy import stats
 
+from tdt_deploy.measure.results import Setup
 from tdt_deploy.measure.timing import Turn
-from tdt_deploy.report.tables import Table, figure, pixels
 
 FORMAT = 1
 FEWEST_PROCESSES = 3
@@ -28,6 +28,14 @@ EXIT_CODES: dict[Verdict, int] = {
     "inconclusive": 4,
     "pass": 0,
 }  # worst first
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """How much worse NEW may be."""
+
+    threshold: float  # a share of BASE's latency
+    max_loss_px: float  # of mean error
 
 
 @dataclass(frozen=True)
@@ -80,21 +88,6 @@ class Comparison:
     findings: list[Finding]
     notes: list[str] = field(default_factory=list)
 
-    def table(self) -> Table:
-        rows = [
-            [name, side.engine, figure(side.p50_ms), pixels(side.mean_px)]
-            for finding in self.findings
-            for name, side in (("BASE", finding.base), ("NEW", finding.new))
-        ]
-        return Table("Engines", ["", "engine", "p50 ms", "mean error px"], rows, left=2)
-
-    def lines(self) -> list[str]:
-        """The verdicts in words."""
-        several = len(self.findings) > 1
-        return [
-            f"{f.verdict.capitalize()}{f' ({f.new.engine})' * several}: {f.reason}" for f in self.findings
-        ]
-
 
 def worst(verdicts: Sequence[Verdict]) -> Verdict:
     return next(verdict for verdict in EXIT_CODES if verdict in verdicts)
@@ -127,21 +120,38 @@ def unpaired_ratio(base_ms: Sequence[float], new_ms: Sequence[float]) -> Ratio:
     return Ratio(estimate, (math.exp(low), math.exp(high)), SINGLE_CONFIDENCE, count)
 
 
-def judge(base: Side, new: Side, ratio: Ratio, threshold: float, max_loss_px: float, advice: str) -> Finding:
+def judge(base: Side, new: Side, ratio: Ratio, tolerance: Tolerance, advice: str) -> Finding:
     """`advice` is the next step where the latency is left undecided."""
-    verdict = ratio.verdict(threshold)
-    relation = {"pass": "within", "regression": "past", "inconclusive": "too uncertain to set against"}[
-        verdict
-    ]
-    sentences = [f"Latency changed by {ratio}, {relation} the threshold of {100 * threshold:g}%."]
+    verdict = ratio.verdict(tolerance.threshold)
+    relation = {"pass": "within", "regression": "past", "inconclusive": "too uncertain to set against"}
+    reason = (
+        f"Latency changed by {ratio}, {relation[verdict]} the threshold of {100 * tolerance.threshold:g}%."
+    )
     loss_px = None if base.mean_px is None or new.mean_px is None else new.mean_px - base.mean_px
     if loss_px is not None:
-        lost = loss_px > max_loss_px
-        sentence = (
-            f"Mean error changed by {loss_px:+.3f} px, {'past' if lost else 'within'} the limit of "
-            f"{max_loss_px:g} px."
+        change, limit = (
+            f"Mean error changed by {loss_px:+.3f} px",
+            f"the limit of {tolerance.max_loss_px:g} px",
         )
-        sentences.insert(0 if lost else 1, sentence)
-        verdict = "regression" if lost else verdict
-    reason = " ".join(sentences + [advice] * (verdict == "inconclusive"))
+        if loss_px > tolerance.max_loss_px:
+            verdict, reason = "regression", f"{change}, past {limit}. {reason}"
+        else:
+            reason += f" {change}, within {limit}."
+    if verdict == "inconclusive":
+        reason += f" {advice}"
     return Finding(verdict, reason, base, new, ratio, loss_px)
+
+
+def other_shapes(base: Setup, new: Setup) -> str | None:
+    """Why the two cannot be compared, if their shapes differ."""
+    if len({(side.window, side.batch, side.live) for side in (base, new)}) == 1:
+        return None
+    return (
+        f"BASE has the shape {base.shape} and NEW {new.shape}. Export both with one window and "
+        "batch, or both live."
+    )
+
+
+def version_notes(base: dict[str, str], new: dict[str, str]) -> list[str]:
+    changes = [f"{name} {was} to {new[name]}" for name, was in base.items() if new.get(name, was) != was]
+    return [f"Versions changed: {', '.join(changes)}."] if changes else []

@@ -1,5 +1,6 @@
 """The far side of `process.EngineProcess`: one engine, answering JSON lines until its input ends."""
 
+import json
 import os
 import signal
 import sys
@@ -13,11 +14,11 @@ import msgspec
 import numpy as np
 
 from tdt_deploy.dataset import Data
-from tdt_deploy.errors import BadInput, TdtError
+from tdt_deploy.errors import explain
 from tdt_deploy.measure import timing
 from tdt_deploy.measure.environment import installed_versions, peak_memory_mib
 from tdt_deploy.measure.paced import replay_recordings
-from tdt_deploy.measure.process import PROTOCOL, Installation, Loaded
+from tdt_deploy.measure.process import PROTOCOL, Installation, Loaded, encode
 from tdt_deploy.measure.results import Paced, Setup
 from tdt_deploy.measure.workload import workload
 from tdt_deploy.runners.base import Runner, RunOptions
@@ -33,7 +34,8 @@ class Worker:
         self._progress = progress
 
     def installation(self) -> Installation:
-        return Installation(PROTOCOL, str(Path(__file__).parents[1]), installed_versions())
+        options = tuple(field.name for field in (*fields(RunOptions), *fields(Data)))
+        return Installation(PROTOCOL, str(Path(__file__).parents[1]), installed_versions(), options)
 
     def load(self, engine: str, options: dict[str, Any]) -> Loaded:
         start = time.perf_counter()
@@ -92,19 +94,19 @@ def serve() -> None:
     os.dup2(2, 1)  # what a runtime prints must not land among the replies
 
     def send(kind: str, content: object) -> None:
-        replies.write(msgspec.json.encode([kind, content]) + b"\n")
+        replies.write(encode([kind, content]))
         replies.flush()
 
     worker = Worker(lambda *step: send("progress", step))
     for line in sys.stdin.buffer:
-        request, arguments = msgspec.json.decode(line)
+        request, arguments = json.loads(line)
         answer: Callable[..., object] = getattr(worker, request)
         try:
             send("result", answer(**arguments))
-        except TdtError as error:
-            send("error", [error.exit_code, str(error)])
-        except PermissionError as error:
-            send("error", [BadInput.exit_code, f"Cannot open {error.filename}: permission denied."])
+        except Exception as error:
+            if not (ours := explain(error)):
+                raise
+            send("error", [ours.exit_code, str(ours)])
     if hasattr(worker, "runner"):
         worker.runner.close()
     os._exit(0)  # tearing the runtimes down takes longer than a pair of turns

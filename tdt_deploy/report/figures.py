@@ -105,7 +105,8 @@ def trade_off(results: Sequence[EngineResult]) -> str:
     scored = results[0].accuracy is not None
     errors = [result.accuracy.mean_px if result.accuracy else result.drift_px or 0 for result in results]
     points = [(tag(i), r.latency_ms.p50, errors[i], colour(i), "o") for i, r in enumerate(results)]
-    points += [("paper", paper.LATENCY_MS, paper.MEAN_PX, _GREY, "D")] * scored
+    if scored:
+        points.append(("paper", paper.LATENCY_MS, paper.MEAN_PX, _GREY, "D"))
     for name, ms, px, shade, marker in points:
         axes.plot(ms, px, marker, color=shade)
         axes.annotate(name, (ms, px), (6, 0), textcoords="offset points", va="center", color=shade)

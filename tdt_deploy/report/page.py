@@ -38,7 +38,7 @@ def render_report(
     source = resources.files("tdt_deploy.report").joinpath("page.html").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     return template.render(
-        mood="fail" if results.broken else "pass" if any(check.met for check in results.budget) else "",
+        outcome="fail" if results.broken else "pass" if any(check.met for check in results.budget) else "",
         hardware=environment.gpu.name if on_gpu and environment.gpu else environment.cpu,
         headlines=tables.headlines(results),
         colours={tables.tag(index): figures.colour(index) for index in range(len(engines))},

@@ -8,7 +8,6 @@ MEAN_PX = 1.62
 
 LATENCY_NOTE = (
     f"The paper's {LATENCY_MS} ms is a reference from other hardware ({HARDWARE}), and the paper "
-    "does not say "
-    "whether it is per window or per frame. No speed-up is taken against it."
+    "does not say whether it is per window or per frame. No speed-up is taken against it."
 )
 ACCURACY_NOTE = "The paper's accuracy is a reference: its own weights, on the whole 3ET+ test set."

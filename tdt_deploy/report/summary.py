@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tdt_deploy.measure.results import Results
-from tdt_deploy.report.tables import Table, headlines, machine, notes, shape, tables
+from tdt_deploy.report.tables import Table, headlines, machine, notes, tables
 
 # An underscore between letters or digits is plain text in Markdown, and a colon alone starts nothing.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
@@ -34,7 +34,7 @@ def benchmark_entries(results: Results) -> list[dict[str, Any]]:
     entries = []
     for result in results.results:
         medians = result.process_medians_ms()
-        extra = f"{result.runtime} {result.precision}, {shape(result)}, {results.environment.cpu}"
+        extra = f"{result.runtime} {result.precision}, {result.shape}, {results.environment.cpu}"
         spread = f"± {(max(medians) - min(medians)) / 2:.3g}"
         latency = result.latency_ms.p50
         entries.append(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tdt_deploy.measure.environment import Environment
-from tdt_deploy.measure.results import EngineResult, Paced, Results, Setup
+from tdt_deploy.measure.results import EngineResult, Paced, Results
 from tdt_deploy.measure.timing import Latency
 from tdt_deploy.metrics import THRESHOLDS_PX
 from tdt_deploy.report import paper
@@ -19,6 +19,11 @@ class Table:
     rows: list[list[str]]
     left: int = 1  # how many columns hold text, not numbers
 
+    def without(self, header: str) -> "Table":
+        at = self.headers.index(header)
+        headers, *rows = (row[:at] + row[at + 1 :] for row in [self.headers, *self.rows])
+        return Table(self.title, headers, rows, self.left)
+
 
 def tag(index: int) -> str:
     """A, B, C…: an engine's short name in tables and figures."""
@@ -30,10 +35,6 @@ def figure(value: float | None) -> str:
     if value is None:
         return _BLANK
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}" if value >= 0.001 else f"{value:.4f}"
-
-
-def shape(result: Setup) -> str:
-    return f"{result.batch}×{result.window}" if result.lookahead is None else f"live +{result.lookahead}"
 
 
 def named_tables(results: Results) -> dict[str, Table]:
@@ -121,7 +122,7 @@ def _engines(engines: dict[str, EngineResult]) -> Table:
             r.engine,
             f"{r.runtime} {r.precision}",
             f"cpu ×{r.threads}" if r.device == "cpu" else r.device,
-            shape(r),
+            r.shape,
             figure(r.load_s),
             figure(r.peak_memory_mib),
         ]
@@ -131,33 +132,18 @@ def _engines(engines: dict[str, EngineResult]) -> Table:
 
 
 def _latency(engines: dict[str, EngineResult]) -> Table:
-    batched = any(r.batch > 1 for r in engines.values())
-    headers = [
-        "",
-        "p50",
-        "p90",
-        "p99",
-        *["per window"] * batched,
-        "per frame",
-        "frames/s",
-        "speed-up",
-        "calls",
-    ]
+    headers = ["", "p50", "p90", "p99", "per window", "per frame", "frames/s", "speed-up", "calls"]
     rows = []
     for name, r in engines.items():
-        per_window = [_BLANK if r.live else figure(r.latency_ms.p50 / r.batch)] * batched
-        rates = [figure(r.frame_ms), figure(r.frames_per_s), f"{figure(r.speedup)}×"]
-        rows.append(
-            [name, *_percentiles(r.latency_ms), *per_window, *rates, f"{len(r.latency_ms.samples):,}"]
-        )
+        per_window = _BLANK if r.live else figure(r.latency_ms.p50 / r.batch)
+        rates = [per_window, figure(r.frame_ms), figure(r.frames_per_s), f"{figure(r.speedup)}×"]
+        rows.append([name, *_percentiles(r.latency_ms), *rates, f"{len(r.latency_ms.samples):,}"])
         if r.device_ms:
             rows.append([f"{name} on device", *_percentiles(r.device_ms)])
     rows.append(["paper's GPU", str(paper.LATENCY_MS)])
-    return Table(
-        "Latency of one call, host to host, ms",
-        headers,
-        [row + [""] * (len(headers) - len(row)) for row in rows],
-    )
+    rows = [row + [""] * (len(headers) - len(row)) for row in rows]
+    table = Table("Latency of one call, host to host, ms", headers, rows)
+    return table if any(r.batch > 1 for r in engines.values()) else table.without("per window")
 
 
 def _ticks(engines: dict[str, EngineResult]) -> Table:
@@ -181,21 +167,23 @@ def pixels(value: float | None) -> str:
 
 
 def _accuracy(engines: dict[str, EngineResult]) -> Table:
-    live = any(r.accuracy_on_arrival for r in engines.values())
     if not any(r.accuracy for r in engines.values()):
         rows = [[name, pixels(r.drift_px)] for name, r in list(engines.items())[1:] if r.drift_px is not None]
         return Table("Drift, px on the 80×60 grid", ["", "from A"], rows)
     rows = [
-        [name, f"{r.accuracy.frames:,}", pixels(r.accuracy.mean_px)]
-        + [pixels(r.accuracy_on_arrival.mean_px if r.accuracy_on_arrival else None)] * live
-        + [pixels(r.drift_px)]
+        [
+            name,
+            f"{r.accuracy.frames:,}",
+            pixels(r.accuracy.mean_px),
+            pixels(r.accuracy_on_arrival.mean_px if r.accuracy_on_arrival else None),
+            pixels(r.drift_px),
+        ]
         for name, r in engines.items()
         if r.accuracy
     ]
-    rows.append(["paper", "", str(paper.MEAN_PX), *[""] * (live + 1)])
-    return Table(
-        "Error, px on the 80×60 grid", ["", "frames", "mean", *["on arrival"] * live, "drift from A"], rows
-    )
+    rows.append(["paper", "", str(paper.MEAN_PX), "", ""])
+    table = Table("Error, px on the 80×60 grid", ["", "frames", "mean", "on arrival", "drift from A"], rows)
+    return table if any(r.accuracy_on_arrival for r in engines.values()) else table.without("on arrival")
 
 
 def _percent(share: float | None) -> str:

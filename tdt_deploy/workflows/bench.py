@@ -5,25 +5,26 @@ import shlex
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from contextlib import ExitStack
+from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
-from tdt_deploy import storage
 from tdt_deploy.cpus import available_cpus
 from tdt_deploy.dataset import Data, as_data
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike, write_atomic
 from tdt_deploy.measure.budget import check_budget, read_budget
 from tdt_deploy.measure.environment import describe_environment
-from tdt_deploy.measure.process import check_options
-from tdt_deploy.measure.results import EngineResult, Results
+from tdt_deploy.measure.process import EngineProcess, changed_fields, flag, load_engines, run_options
+from tdt_deploy.measure.results import EngineResult, Results, write_results
 from tdt_deploy.measure.scoring import Truths
 from tdt_deploy.measure.session import engine_result, measure_engines
 from tdt_deploy.outputs import BENCHMARK_JSON, REPORT, RESULTS, SUMMARY, check_outputs
 from tdt_deploy.report import summary, tables
-from tdt_deploy.runners.base import Device, RunOptions
+from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.open import engine_files, kind_of, split_engine
-from tdt_deploy.spec import SLICE_US, Block, Progress, no_progress
+from tdt_deploy.spec import SLICE_US, CheckpointOptions, Progress, no_progress
 
 MAX_ENGINES = 26
 MAX_PROCESSES = 100
@@ -37,12 +38,6 @@ def bench(
     engines: Sequence[PathLike] | PathLike,
     *,
     data: PathLike | Data | None = None,
-    window: int | None = None,
-    batch: int | None = None,
-    device: Device | None = None,
-    threads: int | None = None,
-    without: Sequence[Block] = (),
-    ignore_unknown: bool = False,
     seconds: float = 3.0,
     processes: int = 3,
     paced: bool = False,
@@ -54,21 +49,20 @@ def bench(
     markdown: PathLike | None = None,
     benchmark_json: PathLike | None = None,
     progress: Progress = no_progress,
+    **keywords: Any,
 ) -> Results:
     """Time each engine for `seconds`, spread over `processes` fresh processes, and score it on `data`.
 
     The first engine is the reference for speed-ups and drift. If it is a checkpoint, each `lookahead` adds
     its live form in fp32. `json`, `html`, `markdown` and `benchmark_json` are files to write. A broken
-    budget raises nothing: see `Results.broken`.
+    budget raises nothing: see `Results.broken`. The other `keywords` are the fields of `RunOptions`.
     """
     given = [
         os.fspath(engine) for engine in ([engines] if isinstance(engines, str | os.PathLike) else engines)
     ]
     names = given + [f"{name} live +{frames}" for name in given[:1] for frames in lookahead]
     data = None if data is None else as_data(data)
-    options = check_options(
-        RunOptions(window, batch, device, threads, without=tuple(without), ignore_unknown=ignore_unknown)
-    )
+    options = run_options(keywords, "bench")
     _check_ranges(len(names), seconds, processes, worst_frames)
     if paced and data is None:
         raise BadInput("--paced replays a recording. Give one with --data.")
@@ -102,7 +96,7 @@ def bench(
     )
 
     with tempfile.TemporaryDirectory() as scratch:
-        paths = given + _export_live(given[0], lookahead, options, Path(scratch), progress)
+        paths = given + _export_live(given, lookahead, options, Path(scratch), progress)
         measured = measure_engines(paths, options, truths, seconds, processes, paced, progress)
         found = [
             engine_result(name, own, measured[0], truths) for name, own in zip(names, measured, strict=True)
@@ -117,9 +111,9 @@ def bench(
         if limits:
             results = replace(results, budget=check_budget(limits, results))
         if json:
-            storage.write_json(json, results)
+            write_results(json, results)
         if benchmark_json:
-            storage.write_json(benchmark_json, summary.benchmark_entries(results))
+            write_results(benchmark_json, summary.benchmark_entries(results))
         if markdown:
             write_atomic(markdown, summary.bench_markdown(results))
         if html:
@@ -131,21 +125,21 @@ def bench(
 
 
 def _export_live(
-    checkpoint: str, lookaheads: Sequence[int], options: RunOptions, folder: Path, progress: Progress
+    engines: Sequence[str], lookaheads: Sequence[int], options: RunOptions, folder: Path, progress: Progress
 ) -> list[str]:
-    paths = [str(folder / f"live+{frames}.onnx") for frames in lookaheads]
-    for frames, path in zip(lookaheads, paths, strict=True):
-        from tdt_deploy.workflows.export import export  # it imports torch
+    """Live forms of the first engine, which look back over the window that it is measured at."""
+    if not lookaheads:
+        return []
+    from tdt_deploy.workflows.export import export  # it imports torch
 
-        export(
-            split_engine(checkpoint)[1],
-            path,
-            live=True,
-            lookahead=frames,
-            without=options.without,
-            ignore_unknown=options.ignore_unknown,
-            progress=progress,
-        )
+    window = options.window
+    if window is None and len(engines) > 1:
+        with ExitStack() as stack:
+            window = load_engines([stack.enter_context(EngineProcess(e)) for e in engines], options)[0].window
+    reading = {field.name: getattr(options, field.name) for field in fields(CheckpointOptions)}
+    checkpoint, paths = split_engine(engines[0])[1], [str(folder / f"live+{n}.onnx") for n in lookaheads]
+    for frames, path in zip(lookaheads, paths, strict=True):
+        export(checkpoint, path, live=True, lookahead=frames, window=window, progress=progress, **reading)
     return paths
 
 
@@ -166,7 +160,7 @@ def _notes(results: list[EngineResult], options: RunOptions) -> Iterator[str]:
     for name, result in windowed.items():
         if options.window not in (None, result.window) or options.batch not in (None, result.batch):
             yield (
-                f"{name} keeps the shape that it was exported with, {tables.shape(result)}: --window "
+                f"{name} keeps the shape that it was exported with, {result.shape}: --window "
                 "and --batch shape checkpoints only."
             )
     if len({(result.batch, result.window) for result in windowed.values()}) > 1:
@@ -174,12 +168,11 @@ def _notes(results: list[EngineResult], options: RunOptions) -> Iterator[str]:
     if len(windowed) < len(tagged):
         yield (
             "A live engine's call is one tick, from events to a position. Its speed-up over a "
-            "window engine sets "
-            "that against the whole window, which is what a fresh position costs there."
+            "window engine sets that against the whole window, which is what a fresh position costs there."
         )
     if (options.threads or 0) > available_cpus():
         yield (
-            f"--threads {options.threads} is more than this machine's {available_cpus()} cores, which "
+            f"--threads {options.threads} is more than the {available_cpus()} usable cores, which "
             "slows most runtimes."
         )
     for name, result in tagged.items():
@@ -204,14 +197,14 @@ def _notes(results: list[EngineResult], options: RunOptions) -> Iterator[str]:
 def _command(engines: Sequence[str], data: Data | None, flags: dict[str, object]) -> str:
     """The command that repeats a run, whether that was started from the shell or from Python."""
     if data:
-        spelt = {
+        as_flags = {
             "sensor": data.sensor and "{}x{}".format(*data.sensor),
             "crop": data.crop and "{2}x{3}+{0}+{1}".format(*data.crop),
         }
-        described = vars(data) | spelt
+        described = changed_fields(data) | as_flags
         flags = {"data": described.pop("path"), **described, **flags}
     words = ["tdt-deploy", "bench", *(word for engine in engines for word in ("--engine", engine))]
     for name, value in flags.items():
         for each in filter(None, value if isinstance(value, tuple) else [value]):
-            words += ["--" + name.replace("_", "-"), *([] if each is True else [str(each)])]
+            words += [flag(name)] if each is True else [flag(name), str(each)]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

@@ -1,7 +1,9 @@
 import json
+import os
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from recordings import pupil_path, write_dataset, write_recording
 from toy_engines import toy_engine
 
 import tdt_deploy
+from tdt_deploy.manifest import read_graph
 from tdt_deploy.measure.results import read_results
 
 QUICK = ["--seconds", "0.01", "--processes", "1", "--threads", "1"]
@@ -144,6 +147,7 @@ def test_a_budget_sets_the_exit_code_and_results_are_kept(cli, tmp_path, limit, 
         ("--seconds nan", "outside the limits"),
         ("--device cuda", "uses the cpu device"),
         ("--window 0", "--window is 0"),
+        ("--window 50", "none has that window"),
         ("--paced", "Give one with --data"),
         ("--paced --data data", "none is given"),
         ("--worst-frames 3 --html r.html", "needs --html, and --data"),
@@ -155,6 +159,41 @@ def test_bad_input(cli, tmp_path, arguments, words):
     write_recording("data")
     assert words in cli("bench", "--engine", toy_engine("a.onnx"), *arguments.split(), code=2).output
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.onnx", "data"]
+
+
+@pytest.mark.parametrize("asked", [True, False], ids=["by the flag", "by another engine"])
+def test_live_forms_look_back_over_the_checkpoints_window(small_checkpoint, monkeypatch, asked):
+    def measure(paths, *_):
+        raise SystemExit(read_graph(Path(paths[-1]))[1].window)
+
+    monkeypatch.setattr("tdt_deploy.workflows.bench.measure_engines", measure)
+    others, window = ([], 12) if asked else ([toy_engine("a.onnx", window=12)], None)
+    with pytest.raises(SystemExit, match=r"^12$"):
+        tdt_deploy.bench([small_checkpoint, *others], window=window, lookahead=[0], threads=1)
+
+
+def test_names_that_fit_no_encoding(tmp_path):
+    latin, wide = os.fsdecode(b"caf\xe9"), "眼"
+    write_dataset("data")
+    Path("data/1_1").rename(f"data/{wide}{latin}")
+    Path("data").rename(latin)
+    engine = toy_engine(f"{wide}.onnx")
+    outputs = {
+        "--json": "r.json",
+        "--html": "r.html",
+        "--markdown": f"{latin}.md",
+        "--benchmark-json": "b.json",
+    }
+    command = [sys.executable, "-m", "tdt_deploy", "bench", "--engine", engine, "--data", latin, *QUICK]
+    done = subprocess.run(
+        [*command, *sum(outputs.items(), ())],
+        capture_output=True,
+        env=os.environ | {"PYTHONIOENCODING": "cp1252"},
+    )
+    assert done.returncode == 0, done.stderr
+    assert rb"\u773ccaf\udce9" in done.stdout
+    assert r"眼caf\udce9" in read_results("r.json").recordings
+    assert all("眼.onnx" in Path(path).read_text(encoding="utf-8") for path in outputs.values())
 
 
 @pytest.mark.slow

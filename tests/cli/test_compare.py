@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import pytest
+import torch
 from recordings import write_recording
 from toy_engines import MACHINE, made_up_result, made_up_results, toy_engine
 
@@ -17,7 +18,8 @@ import tdt_deploy
 from tdt_deploy import storage
 from tdt_deploy.measure import timing
 from tdt_deploy.measure.worker import Worker
-from tdt_deploy.workflows import compare
+from tdt_deploy.model.checkpoint import load_checkpoint, save_authors_layout
+from tdt_deploy.workflows import compare_engines as compare
 
 QUICK = ["--seconds", "0", "--threads", "1"]
 
@@ -33,11 +35,11 @@ def finding():
     return only
 
 
-def installation(folder, extra_code=""):
-    """An interpreter with a copy of the package, whose ONNX Runtime runner ends with `extra_code`."""
+def installation(folder, extra_code="", module="runners/onnxruntime.py"):
+    """An interpreter with a copy of the package, whose `module` ends with `extra_code`."""
     package = folder / "source" / "tdt_deploy"
     shutil.copytree(Path(tdt_deploy.__file__).parent, package)
-    with (package / "runners" / "onnxruntime.py").open("a") as file:
+    with (package / module).open("a") as file:
         file.write(extra_code)
     venv.create(folder, symlinks=os.name != "nt")
     paths = sysconfig.get_paths("nt" if os.name == "nt" else "posix_prefix", {"base": folder})
@@ -99,6 +101,28 @@ def test_pairs_are_added_until_the_interval_decides(cli, monkeypatch, log_ratios
     assert finding()["ratio"]["processes"] == pairs
 
 
+def test_an_older_base_gets_only_the_options_that_it_has(tmp_path):
+    older = """
+_says = Worker.installation
+Worker.installation = lambda self: {k: v for k, v in vars(_says(self)).items() if k != "options"}
+Worker.load = lambda self, engine, options: sys.exit(f"got {options}")
+"""
+    python = installation(tmp_path / "base", older, "measure/worker.py")
+    with compare.EngineProcess("a.pth", python) as process:
+        with pytest.raises(tdt_deploy.BadInput, match="has no --weights"):
+            process.load(tdt_deploy.RunOptions(weights="ema"))
+        with pytest.raises(tdt_deploy.Unavailable, match=r"got {'threads': 1}"):
+            process.load(tdt_deploy.RunOptions(threads=1))
+
+
+def test_checkpoints_are_read_as_the_flags_say(cli, tmp_path):
+    save_authors_layout(load_checkpoint("demo").network, "a.pth")
+    torch.save(torch.load("a.pth") | {"extra.weight": torch.ones(1)}, "a.pth")
+    sides = "a.pth", toy_engine("live.onnx", lookahead=0)
+    assert "--ignore-unknown" in cli("compare", *sides, code=2).output
+    assert "BASE has the shape 1×100" in cli("compare", *sides, "--ignore-unknown", code=3).output
+
+
 def test_engines_of_other_shapes_are_not_comparable(cli):
     output = cli("compare", toy_engine("a.onnx", window=1), toy_engine("b.onnx", lookahead=3), code=3).output
     assert "BASE has the shape 1×1 and NEW live +3" in output
@@ -139,6 +163,7 @@ def test_saved_results(cli, new, code, words):
 def test_a_saved_run_passes_against_itself(cli):
     storage.write_json("a.json", made_up_results(made_up_result(spread=0.2)))
     assert "Pass" in cli("compare", "a.json", "a.json").output
+    assert "needs an accuracy" in cli("compare", "a.json", "a.json", "--max-loss", 0, code=2).output
 
 
 def test_saved_engines_pair_by_name_and_the_worst_decides(cli):
@@ -173,6 +198,8 @@ def test_a_damaged_results_file(cli, tmp_path, damage, words):
         ("a.json b.json --data data", "nothing is run"),
         ("a.onnx a.onnx --threshold 0.05", "like 5%"),
         ("a.onnx a.onnx --max-loss -1", "not negative"),
+        ("a.onnx a.onnx --max-loss 0.1", "Give them with --data"),
+        ("a.json b.json --ignore-unknown", "nothing is run"),
         ("a.onnx a.onnx --data data", "has no truth"),
         ("a.onnx a.onnx --json a.onnx", "also an input"),
         ("a.onnx a.onnx --base-python absent", "Cannot start absent"),

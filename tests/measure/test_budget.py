@@ -36,7 +36,7 @@ def outcomes(tmp_path, text, has_truth=True):
         ('vector_extensions = ["avx2", "avx"]; max_mean_px = 2.45', [True, False, True]),
         ('vector_extensions = ["avx"]; max_mean_px = 2.45', [None] * 3),
         ('engine = "a.engine"; min_p2 = 0.5; min_p3 = 0.5', [False, True]),
-        ("max_drift_px = 0.05", [True, False, True]),
+        ("max_drift_px = 0.05", [False, True]),
     ],
 )
 def test_limits(tmp_path, text, met):
@@ -53,6 +53,14 @@ def test_limits(tmp_path, text, met):
         ("max_mean_px = nan", "positive number"),
         ("max_mean_px = 2", "no truth"),
         ("max_drift_px = 2", "needs --data"),
+        ("min_p3 = 0", "not 0 itself"),
+        ("max_mean_px = 100", "no distance"),
+        ('reference = "best.pth"; min_speedup = 0', "positive number"),
+        ('hardware = " "; max_p50_ms = 1', "no hardware"),
+        (
+            'hardware = "CPU"; max_p50_ms = 1; vector_extensions = ["avx512_vnni"]',
+            "Did you mean 'avx512vnni'",
+        ),
         ("min_speedup = 2", "only one of"),
         ('reference = "*"; min_speedup = 2', "exactly one"),
         ('engine = "b.onnx"; reference = "best.pth"; min_speedup = 2', "matches none"),
@@ -61,6 +69,11 @@ def test_limits(tmp_path, text, met):
 def test_a_limit_that_cannot_be_checked_is_refused(tmp_path, text, cause):
     with pytest.raises(BadInput, match=cause):
         outcomes(tmp_path, text, has_truth=False)
+
+
+def test_the_first_engine_has_no_drift_to_limit(tmp_path):
+    with pytest.raises(BadInput, match="which drift is measured from"):
+        outcomes(tmp_path, 'engine = "best.pth"; max_drift_px = 0.1')
 
 
 @pytest.mark.parametrize(

@@ -59,4 +59,5 @@ def test_only_pass_and_inconclusive_get_through(gate, monkeypatch, verdict, budg
     for name, stand_in in {"compare": compare, "bench": bench, "install": lambda *_: "python"}.items():
         monkeypatch.setattr(gate, name, stand_in)
     monkeypatch.setattr(gate, "run", lambda *_, cwd: None)
+    monkeypatch.setattr(gate, "simulate", lambda *_, **__: None)
     assert exit_code(gate) == code

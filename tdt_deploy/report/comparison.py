@@ -1,0 +1,27 @@
+"""A comparison, as the terminal and the Markdown summary show it."""
+
+from tdt_deploy.measure.verdict import Comparison
+from tdt_deploy.report.summary import markdown
+from tdt_deploy.report.tables import Table, figure, pixels
+
+
+def comparison_table(comparison: Comparison) -> Table:
+    rows = [
+        [name, side.engine, figure(side.p50_ms), pixels(side.mean_px)]
+        for finding in comparison.findings
+        for name, side in (("BASE", finding.base), ("NEW", finding.new))
+    ]
+    return Table("Engines", ["", "engine", "p50 ms", "mean error px"], rows, left=2)
+
+
+def verdict_lines(comparison: Comparison) -> list[str]:
+    lines = []
+    for finding in comparison.findings:
+        engine = f" ({finding.new.engine})" if len(comparison.findings) > 1 else ""
+        lines.append(f"{finding.verdict.capitalize()}{engine}: {finding.reason}")
+    return lines
+
+
+def comparison_markdown(comparison: Comparison) -> str:
+    title = f"tdt-deploy compare: {comparison.verdict}"
+    return markdown(title, verdict_lines(comparison), [comparison_table(comparison)], comparison.notes)
