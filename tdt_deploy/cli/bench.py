@@ -2,8 +2,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
 from tdt_deploy.cli.data_options import data_options
+from tdt_deploy.cli.run_flags import run_flags
 from tdt_deploy.errors import CheckFailed, Unavailable
 
 if TYPE_CHECKING:
@@ -30,21 +30,7 @@ def _numbers(context: click.Context, parameter: click.Parameter, text: str | Non
 )
 @click.option("--data", metavar="DATA", help="Recordings to time on, and to score against their labels.")
 @data_options("data")
-@click.option(
-    "--window",
-    type=int,
-    metavar="N",
-    help="Frames a window, for checkpoints.  [default: the other engines', or 100]",
-)
-@click.option(
-    "--batch",
-    type=int,
-    metavar="N",
-    help="Windows a call, for checkpoints.  [default: the other engines', or 1]",
-)
-@click.option("--device", type=click.Choice(["cpu", "cuda"]), help="Where checkpoints run.  [default: cpu]")
-@click.option("--threads", type=int, metavar="N", help="CPU threads.  [default: every core]")
-@checkpoint_flags
+@run_flags
 @click.option("--seconds", default=3.0, show_default=True, metavar="S", help="Of timing, for each engine.")
 @click.option(
     "--processes", default=3, show_default=True, metavar="N", help="Fresh processes that share that time."

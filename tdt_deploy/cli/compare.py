@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
 from tdt_deploy.cli.data_options import data_options
+from tdt_deploy.cli.run_flags import run_flags
 
 if TYPE_CHECKING:
     from tdt_deploy.dataset import Data
@@ -40,9 +40,7 @@ def _percentage(context: click.Context, parameter: click.Parameter, text: str) -
 @click.option(
     "--base-python", metavar="PATH", help="Run BASE in this interpreter's installation of tdt-deploy."
 )
-@click.option("--device", type=click.Choice(["cpu", "cuda"]), help="Where checkpoints run.")
-@click.option("--threads", type=int, metavar="N", help="CPU threads.  [default: every core]")
-@checkpoint_flags
+@run_flags
 @click.option(
     "--seconds", default=30.0, show_default=True, metavar="S", help="When to give up as inconclusive."
 )

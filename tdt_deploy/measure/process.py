@@ -202,6 +202,12 @@ def load_engines(
     loaded = load(
         shaped, replace(options, device=None, **vars(CheckpointOptions())) if shapeless else options
     )
+    for name in () if shapeless else ("window", "batch"):
+        if getattr(options, name) not in (None, *(getattr(engine, name) for engine in loaded.values())):
+            raise BadInput(
+                f"Every engine keeps the shape that it was exported with, and none has that {name}. "
+                f"Leave out --{name}, or export one with it."
+            )
     if first := next((engine for engine in loaded.values() if not engine.live), None):
         options = replace(options, window=options.window or first.window, batch=options.batch or first.batch)
     loaded |= load(shapeless, options)

@@ -58,12 +58,6 @@ def measure_engines(
                     "--paced replays a recording through a live engine, and none is given. Export "
                     "one with --live."
                 )
-            for name in ("window", "batch"):
-                if getattr(options, name) not in (None, *(getattr(loaded, name) for loaded in loads)):
-                    raise BadInput(
-                        f"Every engine keeps the shape that it was exported with, and none has that {name}. "
-                        f"Leave out --{name}, or export one with it."
-                    )
             peaks_mib = [process.warm_up(data) for process in running]
             turns = interleave(
                 [process.turn for process in running],

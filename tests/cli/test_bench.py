@@ -174,9 +174,7 @@ def test_live_forms_look_back_over_the_checkpoints_window(small_checkpoint, monk
 
 def test_names_that_fit_no_encoding(tmp_path):
     latin, wide = os.fsdecode(b"caf\xe9"), "眼"
-    write_dataset("data")
-    Path("data/1_1").rename(f"data/{wide}{latin}")
-    Path("data").rename(latin)
+    write_dataset(latin, ["1_1", wide + latin])
     engine = toy_engine(f"{wide}.onnx")
     outputs = {
         "--json": "r.json",
