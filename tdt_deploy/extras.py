@@ -14,6 +14,7 @@ EXTRA_OF_MODULE = {
     "triton": "fused",
     "openvino": "openvino",
     "faery": "cameras",
+    "hdf5plugin": "cameras",
 }
 
 

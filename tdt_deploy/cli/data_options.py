@@ -32,6 +32,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "LIST",
         "help": "A file of recording names: only these, in this order.",
     },
+    "skip_missing": {"is_flag": True, "help": "Skip and count the split's recordings that are not there."},
     "sensor": {
         "callback": _size,
         "metavar": "WxH",
@@ -42,6 +43,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "time_unit": {
         "type": click.Choice(["s", "ms", "us", "ns"]),
         "help": "The unit of the timestamps. Integers are taken as us.",
+    },
+    "columns": {
+        "callback": lambda context, parameter, text: text and text.lower().replace(",", ""),
+        "metavar": "ORDER",
+        "help": "The order of columns that have no names, such as xytp.",
     },
     "label_units": {
         "type": click.Choice(["sensor", "grid"]),
@@ -58,9 +64,11 @@ def data_options(parameter: str) -> Callable[[Callable[..., Any]], Callable[...,
         def with_data(*arguments: Any, **values: Any) -> Any:
             flags = {name: values.pop(name) for name in _OPTIONS}
             if values[parameter] is not None:
+                from tdt_deploy.cli.output import show_notes
                 from tdt_deploy.dataset import Data
 
                 values[parameter] = Data(values[parameter], **flags)
+                show_notes(values[parameter].notes())
             elif given := [name for name, value in flags.items() if value]:
                 raise click.UsageError(
                     f"{_flag(given[0])} describes recordings, so it needs {_flag(parameter)}."

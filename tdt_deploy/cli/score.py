@@ -13,7 +13,12 @@ _PAPER_PX = (1, 3, 5, 10)
 
 @click.command()
 @click.argument("predictions", type=click.Path(path_type=Path))
-@click.option("--truth", type=click.Path(path_type=Path), metavar="DATA", help="The labelled recordings.")
+@click.option(
+    "--truth",
+    type=click.Path(path_type=Path),
+    metavar="DATA",
+    help="The labelled recordings, or a CSV file of true positions such as the challenge's.",
+)
 @click.option("--json", type=click.Path(), help="Also write the overall accuracy to this file.")
 @data_options("truth")
 def command(predictions: Path, truth: "Data | None", json: str | None) -> None:

@@ -23,6 +23,12 @@ if TYPE_CHECKING:
     show_default=True,
     help="challenge is row_id,x,y.",
 )
+@click.option(
+    "--rate",
+    "rate_hz",
+    type=click.Choice([20, 100]),
+    help="Rows a second in the challenge's format: 20 for 2024.  [default: the labels', or 100]",
+)
 @click.option("--window", type=click.IntRange(1), help="Frames a window, for a checkpoint.  [default: 100]")
 @click.option("--threads", type=click.IntRange(1, MAX_THREADS), help="CPU threads.  [default: one per core]")
 @data_options("data")

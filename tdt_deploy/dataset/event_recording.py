@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tdt_deploy.dataset.labels import Truth, fit_labels, open_labels, read_labels
+from tdt_deploy.dataset.labels import Truth, fit_labels, read_labels
 from tdt_deploy.dataset.options import ReadOptions
 from tdt_deploy.dataset.recording import CHUNK_FRAMES, Recording
 from tdt_deploy.dataset.sampling import Survey
@@ -17,14 +17,12 @@ from tdt_deploy.errors import BadInput
 from tdt_deploy.events import clock
 from tdt_deploy.events.formats import open_events, reading
 from tdt_deploy.events.frames import Events, Slices
-from tdt_deploy.events.sensor import SENSOR_3ET, Sensor
+from tdt_deploy.events.sensor import SENSOR_3ET, TELLING_EVENTS, Sensor, fills
 from tdt_deploy.events.slicer import Slicer
 from tdt_deploy.events.source import ALL, CHUNK_EVENTS, EventSource
 from tdt_deploy.spec import SLICE_US, Representation
 
 EVENT_DTYPE = np.dtype([("t", np.int64), ("x", np.uint16), ("y", np.uint16), ("p", np.bool_)])
-# Noise fires all over a sensor. If this many events stay within this share of each side, it is a smaller one.
-_TELLING_EVENTS, _USUAL_REACH = 10_000, 0.6
 _SURVEY_EVENTS = 2048
 _SEEK_EVENTS = 4096  # how near a search comes to the event that it looks for
 
@@ -51,6 +49,9 @@ class EventRecording(Recording):
             if options.sensor and source.size and tuple(options.sensor) != source.size:
                 raise BadInput("It states a {}x{} sensor. Leave out --sensor.".format(*source.size))
             width, height = options.sensor or source.size or self._usual_size()
+            if not options.stretch:
+                crop = "--crop {middle[2]}x{middle[3]}+{middle[0]}+{middle[1]}"
+                Sensor(width, height, options.crop, stretch=True).check_shape(crop, "--stretch")
             return Sensor(width, height, options.crop, options.stretch)
 
     @property
@@ -146,7 +147,12 @@ class EventRecording(Recording):
 
     @cached_property
     def _source(self) -> EventSource:
-        return open_events(self.path)
+        source = open_events(self.path, self._options.columns)
+        if source.time_unit and self._options.time_unit not in (None, source.time_unit):
+            raise BadInput(
+                f"{self.path} states that its times are in {source.time_unit}. Leave out --time-unit."
+            )
+        return source
 
     @property
     def _unit(self) -> clock.TimeUnit | None:
@@ -167,9 +173,9 @@ class EventRecording(Recording):
         usual, width, height, seen = self._source.usual_size, 0.0, 0.0, 0
         for _, x, y, _ in self._source.read(ALL):
             width, height = max(width, float(x.max()) + 1), max(height, float(y.max()) + 1)
-            if usual and max(width / usual[0], height / usual[1]) > _USUAL_REACH:
+            if usual and fills(usual, width, height):
                 break
-            if (seen := seen + len(x)) >= _TELLING_EVENTS:
+            if (seen := seen + len(x)) >= TELLING_EVENTS:
                 usual = None
                 break
         if usual is None:
@@ -218,7 +224,8 @@ class EventRecording(Recording):
             if last_us - first_us > clock.MAX_SPAN_US:
                 raise BadInput(
                     f"Its timestamps run from {first_us} to {last_us} µs, past the limit of "
-                    f"{clock.MAX_SPAN_US / 3.6e9:g} hours. Remove the wild timestamp, or check --time-unit."
+                    f"{clock.MAX_SPAN_US / 3.6e9:g} hours. Remove the wild timestamp"
+                    f"{'' if source.time_unit else ', or check --time-unit'}."
                 )
             for t_us in (head, tail):  # a wild value here would set the length
                 clock.check_steps(t_us, None, clock.MAX_DISORDER_US, clock.MAX_SILENCE_US)
@@ -233,5 +240,5 @@ class EventRecording(Recording):
             slices = len(self._edges) - 1
         if self._labels is None:
             return slices, 1
-        frames, stride = fit_labels(self._labels, open_labels(self._labels).count(), slices)
+        frames, stride = fit_labels(self._labels, slices)
         return frames if self._edges is None else min(frames, slices), stride

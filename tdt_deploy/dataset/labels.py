@@ -1,5 +1,6 @@
 """Label files: where they lie, how many frames they cover, and the truth that they hold."""
 
+import itertools
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,32 +26,35 @@ class Truth:
     closed: np.ndarray  # (N,) bool
 
 
-def open_labels(path: Path) -> TextTable:
-    return TextTable(existing_file(path, "label file", MAX_TEXT_BYTES), "label file")
+def _open(path: Path) -> TextTable:
+    return TextTable(existing_file(path, "label file", MAX_TEXT_BYTES), "label file", gaps=True)
 
 
-def fit_labels(path: Path, labels: int, slices: int) -> tuple[int, int]:
-    """How many frames a recording of `slices` has under that many labels, and the frames per label."""
-    if abs(slices - labels) <= _SLACK_FRAMES:
-        return labels, 1
-    if abs(slices - labels * STRIDE_20_HZ) <= _SLACK_FRAMES + STRIDE_20_HZ // 2:
-        return max(min(slices, labels * STRIDE_20_HZ), (labels - 1) * STRIDE_20_HZ + 1), STRIDE_20_HZ
+def fit_labels(path: Path, slices: int) -> tuple[int, int]:
+    """How many frames a recording of `slices` has under those labels, and the frames per label."""
+    filled, total = _open(path).count()
+    # Empty rows at the end are frames with no label, as far as the recording has them, and then padding.
+    for most, stride in itertools.product((filled, total), (1, STRIDE_20_HZ)):
+        slack = _SLACK_FRAMES + stride // 2
+        if filled * stride - slack <= slices <= most * stride + slack:
+            labels = min(max(-(-slices // stride), filled), total)
+            return max(min(slices, labels * stride), (labels - 1) * stride + 1), stride
     raise BadInput(
-        f"{path} has {labels} labels, but its recording has {slices} slices, which need one label each, or "
-        f"one in {STRIDE_20_HZ} (20 Hz). Check that the two belong together, and the recording's --time-unit."
+        f"{path} has {filled} labels, but its recording has {slices} slices, which need one label each, or "
+        f"one in {STRIDE_20_HZ} (20 Hz). Check that the two belong together, and the timestamps' unit."
     )
 
 
 def read_labels(path: Path, sensor: Sensor, units: LabelUnits | None) -> Truth | None:
     """One row per label, or None for the all-zero file that a test recording comes with."""
-    table = open_labels(path)
+    table = _open(path)
     columns = _columns(table)
     x, y, *closed = table.read(columns, [float] * len(columns))
     xy = np.stack([x, y], 1)
     known = xy[~np.isnan(xy).any(1)]
     if not known.any():
         return None
-    if closed and not np.isin(closed[0], (0, 1)).all():
+    if closed and not np.isin(np.nan_to_num(closed[0]), (0, 1)).all():
         raise table.error("has a third value that is not 0 or 1. Rows are x, y and then 1 for a closed eye")
     grid, size = (GRID_WIDTH, GRID_HEIGHT), (sensor.width, sensor.height)
     if (abs(known) <= 1).all():

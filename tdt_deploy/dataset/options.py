@@ -16,6 +16,7 @@ class ReadOptions:
     stretch: bool = False
     time_unit: TimeUnit | None = None
     label_units: LabelUnits | None = None
+    columns: str | None = None  # the order of columns that have no names, like "xytp"
 
     def __post_init__(self) -> None:
         for name, value, kind in (
@@ -24,6 +25,8 @@ class ReadOptions:
         ):
             if value not in (None, *get_args(kind)):
                 raise BadInput(f"{name} is {value!r}. Choose from: {', '.join(get_args(kind))}.")
+        if self.columns is not None and sorted(self.columns) != sorted("txyp"):
+            raise BadInput(f"The columns are {self.columns!r}. Give t, x, y and p once each, as in xytp.")
         for name, numbers, length in (("sensor", self.sensor, 2), ("crop", self.crop, 4)):
             if numbers is not None and len(numbers) != length:
                 raise BadInput(f"{name} is {numbers!r}. Give {length} whole numbers.")

@@ -1,6 +1,7 @@
 """The authors' preprocessed HDF5: `frames` (N, T, 2, 60, 80) as code / 15, `label` (N, T, 3) from 0 to 1."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from tdt_deploy.errors import BadInput
 from tdt_deploy.events.clock import MAX_SPAN_US
 from tdt_deploy.events.formats import HDF5_SUFFIXES, reading
 from tdt_deploy.events.frames import Slices, blink_ratio
+from tdt_deploy.events.hdf5 import load_filters
 from tdt_deploy.events.sensor import SENSOR_3ET, Sensor
 from tdt_deploy.spec import Representation
 
@@ -26,8 +28,9 @@ _SURVEY_FRAMES = 512
 def is_preprocessed(path: Path) -> bool:
     if path.suffix.lower() not in HDF5_SUFFIXES:
         return False
-    with reading(path), h5py.File(path, "r") as file:
+    with suppress(BadInput), reading(path), h5py.File(path, "r") as file:
         return "events" not in file and isinstance(file.get("frames"), h5py.Dataset)
+    return False  # reading its events says what is wrong
 
 
 class PreprocessedRecording(Recording):
@@ -49,6 +52,7 @@ class PreprocessedRecording(Recording):
     @cached_property
     def _shape(self) -> tuple[int, int]:
         with reading(self.path), h5py.File(self.path, "r") as file:
+            load_filters(file["frames"])
             shape = file["frames"].shape
             if shape[2:] != spec.frame_shape("binary_map"):
                 raise BadInput(f"Its frames have shape {shape}, not (N, T, 2, 60, 80).")

@@ -15,10 +15,11 @@ TimeUnit = Literal["s", "ms", "us", "ns"]
 MAX_SPAN_US = 24 * 3600 * 10**6
 MAX_SILENCE_US = 600 * 10**6
 MAX_DISORDER_US = 100_000
+MAX_EVENTS_PER_S = 15e6
 
 _NS_PER_UNIT = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _MAX_TIME = 1 << 62  # the difference of any two times fits an int64
-_UNIX_NS = 10**17  # 1973 in nanoseconds, and the year 5138 in microseconds
+UNIX_NS = 10**17  # 1973 in nanoseconds, and the year 5138 in microseconds
 _MAX_HELD_EVENTS = 1 << 20
 _ASK = "Give --time-unit s, ms, us or ns."
 
@@ -38,18 +39,32 @@ def microseconds(t: np.ndarray, unit: TimeUnit | None) -> np.ndarray:
     return t if ns == 1000 else t // 1000 if unit == "ns" else t * (ns // 1000)
 
 
+def in_nanoseconds(t: np.ndarray) -> bool:
+    """Whether a stream's first timestamps are too far apart to be a camera's microseconds."""
+    steps = np.diff(np.unique(t))
+    if len(t) <= 100 or len(steps) < 16:
+        return False
+    rate, many = len(t) / np.ptp(t) * 1e6, len(steps) >= 500
+    sparse = rate < 5000 and np.median(steps) >= 5000
+    # A still eye is quiet too, so it takes many steps to tell, or that all are whole thousands.
+    if (steps % 1000).any():
+        return bool(sparse and many)
+    return bool(sparse or (many and rate < 2000))
+
+
 def check_rate(sample_us: np.ndarray, events: int, span_us: int, known_layout: bool) -> None:
     """Refuse integers that make no sense as microseconds. `sample_us` is the first of `events` timestamps."""
-    if sample_us[0] > _UNIX_NS:
+    if sample_us[0] > UNIX_NS:
         raise BadInput(f"The timestamp {sample_us[0]} is an implausible Unix time in microseconds. {_ASK}")
-    if events < 1000 or len(sample_us) <= 100:
+    nanoseconds = in_nanoseconds(sample_us)
+    if not nanoseconds and (events < 1000 or len(sample_us) <= 100):
         return
     rate = events / max(span_us, 1) * 1e6
     # A silent gap lowers the mean rate, but not the typical one.
     typical = 100 / max(float(np.median(np.diff(sample_us[::100]))), 1) * 1e6
     # Nanoseconds look like a thousandth of the true rate. 3ET+ and SEET are known to have microseconds.
     least = 500 if known_layout else 5000
-    if span_us < SLICE_US or rate > 15e6 or (rate < least and typical < 5000):
+    if nanoseconds or span_us < SLICE_US or rate > MAX_EVENTS_PER_S or (rate < least and typical < 5000):
         raise BadInput(
             f"Read as microseconds, the timestamps give {rate:,.0f} events a second over "
             f"{span_us / 1e6:,.3f} s, which is implausible. {_ASK}"
@@ -66,11 +81,11 @@ def check_steps(t_us: np.ndarray, newest_us: int | None, back_us: int, forward_u
     if (t_us < newest).any():
         np.maximum.accumulate(newest, out=newest)
     steps = t_us - newest
-    for at, way, limit in ((steps.argmax(), 1, forward_us), (steps.argmin(), -1, back_us)):
-        if way * steps[at] > limit:
+    for way, jumps, limit in (("forwards", steps, forward_us), ("backwards", -steps, back_us)):
+        if jumps[at := jumps.argmax()] > limit:
             raise BadInput(
-                f"Time jumps {'forwards' if way > 0 else 'backwards'} from {newest[at]} to {t_us[at]} µs, "
-                f"past the limit of {limit / 1e6:g} s. Remove the wild timestamp, or split the stream there."
+                f"Time jumps {way} from {newest[at]} to {t_us[at]} µs, past the limit of {limit / 1e6:g} s. "
+                "Remove the wild timestamp, or split the stream there."
             )
     return high
 

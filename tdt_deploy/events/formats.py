@@ -7,8 +7,8 @@ from pathlib import Path
 from tokenize import TokenError
 from zipfile import BadZipFile
 
-from tdt_deploy.errors import BadInput, first_line
-from tdt_deploy.events.cameras import open_camera_file
+from tdt_deploy.errors import BadInput, TdtError, first_line
+from tdt_deploy.events.cameras import open_aedat, open_dat, open_raw
 from tdt_deploy.events.hdf5 import open_hdf5
 from tdt_deploy.events.numpy_files import open_npy, open_npz
 from tdt_deploy.events.source import EventSource, NotEvents
@@ -16,13 +16,17 @@ from tdt_deploy.events.text import open_csv
 from tdt_deploy.files import existing_file
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 READERS = {
     **dict.fromkeys(HDF5_SUFFIXES, open_hdf5),
     ".npy": open_npy,
     ".npz": open_npz,
-    **dict.fromkeys((".csv", ".tsv", ".txt"), open_csv),
-    **dict.fromkeys((".aedat4", ".raw", ".dat"), open_camera_file),
+    **dict.fromkeys(TEXT_SUFFIXES, open_csv),
+    ".aedat4": open_aedat,
+    ".raw": open_raw,
+    ".dat": open_dat,
 }
+_UNREADABLE = (".aedat", ".aedat2", ".aedat3", ".es")  # recordings, so a search must not pass over them
 # What the libraries raise on a damaged file.
 _DAMAGE = (
     OSError,
@@ -48,32 +52,33 @@ def reading(path: Path) -> Iterator[None]:
         raise type(error)(f"{path}: {error}") from error
     except PermissionError as error:
         raise BadInput(f"Cannot open {path}: permission denied.") from error
-    except BaseException as error:
-        if not (isinstance(error, _DAMAGE) or type(error).__name__ == "PanicException"):  # faery's, from Rust
-            raise
+    except _DAMAGE as error:
         raise BadInput(
             f"{path} is truncated, damaged or not a recording ({first_line(error)}). Copy it again."
         ) from error
 
 
 def is_recording(path: Path) -> bool:
-    """For searching a folder, where a table or an array may be anything. A damaged recording counts."""
-    reader = READERS.get(path.suffix.lower())
-    if reader not in (open_csv, open_npy, open_npz):
-        return reader is not None
+    """For searching a folder, where a table or an array may be anything. One that cannot be read counts."""
+    suffix = path.suffix.lower()
+    if suffix in _UNREADABLE:  # unless it has been converted
+        return not any(path.with_suffix(other).is_file() for other in READERS)
+    if suffix not in READERS:
+        return False
     try:
         with reading(path):
-            reader(path)
-    except BadInput as error:
+            READERS[suffix](path, None)
+    except TdtError as error:
         return not isinstance(error, NotEvents)
     return True
 
 
-def open_events(path: Path) -> EventSource:
+def open_events(path: Path, order: str | None = None) -> EventSource:
+    """`order`, like "xytp", is that of columns which have no names."""
     existing_file(path, "recording")
     if path.suffix.lower() not in READERS:
         raise BadInput(
             f"{path} is not a kind of recording that can be read. Those are: {', '.join(READERS)}."
         )
     with reading(path):
-        return READERS[path.suffix.lower()](path)
+        return READERS[path.suffix.lower()](path, order)

@@ -15,6 +15,8 @@ Coordinate = TypeVar("Coordinate", float, np.ndarray)
 
 MAX_SIDE = 16_384
 _ASPECT_TOLERANCE = 0.01  # the DAVIS346's 346×260 is 4:3 to within a pixel
+_REACH = (0.6, 0.7)  # of 640×480, this takes in 346×260 and 320×320
+TELLING_EVENTS = 5000  # so many that stay within that reach come from a smaller sensor
 
 
 @dataclass(frozen=True)
@@ -32,12 +34,19 @@ class Sensor:
         left, top, width, height = self._view
         if not (0 <= left < left + width <= self.width and 0 <= top < top + height <= self.height):
             raise BadInput(f"The crop {width}x{height}+{left}+{top} does not lie inside the {self} sensor.")
-        if abs(width * 3 / (height * 4) - 1) > _ASPECT_TOLERANCE and not self.stretch:
+        if not self.stretch:
+            self.check_shape("Sensor({sensor.width}, {sensor.height}, crop={middle})", "stretch=True")
+
+    def check_shape(self, crop_advice: str, stretch_advice: str) -> None:
+        """Refuse a view that is not 4:3. `crop_advice` is a template that gets the `middle` 4:3 part."""
+        left, top, width, height = self._view
+        if abs(width * 3 / (height * 4) - 1) > _ASPECT_TOLERANCE:
             unit = min(width // 4, height // 3)
-            middle = f"{4 * unit}x{3 * unit}+{left + width // 2 - 2 * unit}+{top + (height - 3 * unit) // 2}"
+            middle = (left + width // 2 - 2 * unit, top + (height - 3 * unit) // 2, 4 * unit, 3 * unit)
             raise BadInput(
                 f"The {width}x{height} {'crop' if self.crop else 'sensor'} is not 4:3, as the network's grid "
-                f"is. Give the part that holds the eye (--crop {middle} is the middle), or --stretch."
+                f"is. Give the part that holds the eye ({crop_advice.format(sensor=self, middle=middle)} "
+                f"is the middle), or {stretch_advice}."
             )
 
     def __str__(self) -> str:
@@ -89,6 +98,11 @@ class Sensor:
 
 
 SENSOR_3ET = Sensor(640, 480)
+
+
+def fills(size: tuple[int, int], width: float, height: float) -> bool:
+    """Whether events that need `width` × `height` bear out that size. Noise fires all over a sensor."""
+    return width > _REACH[0] * size[0] or height > _REACH[1] * size[1]
 
 
 def _is_on(p: np.ndarray) -> np.ndarray:

@@ -62,7 +62,8 @@ class Slicer:
 
     def close(self, total: int | None = None) -> None:
         """Close the first `total` slices of the stream: by default, all up to the last event's."""
-        total = self._open + (self._open_events > 0) if total is None else total
+        if total is None:
+            total = self._open + 1 if self._open_events else self._open
         if total > self._open:
             self._open, self._open_events = total, 0
 
@@ -95,7 +96,8 @@ class Slicer:
 
     def _refuse_crowding(self, index: np.ndarray) -> None:
         slices, counts = np.unique(index, return_counts=True)
-        if (counts + self._open_events * (slices == self._open) > MAX_SLICE_EVENTS).any():
+        counts[slices == self._open] += self._open_events
+        if (counts > MAX_SLICE_EVENTS).any():
             raise BadInput(
                 f"One slice has more than {MAX_SLICE_EVENTS:,} events, which is past the limit. "
                 "Check that the timestamps advance, and their unit."

@@ -17,7 +17,7 @@ FIELD_NAMES = {
     "t": ("t", "ts", "time", "times", "timestamp", "timestamps"),
     "x": ("x", "xs"),
     "y": ("y", "ys"),
-    "p": ("p", "ps", "pol", "polarity", "polarities", "on"),
+    "p": ("p", "ps", "pol", "polarity", "polarities", "on", "sign"),
 }
 
 
@@ -54,17 +54,19 @@ def in_chunks(rows: slice, count: int) -> Iterator[slice]:
 def find_fields(names: Sequence[str]) -> list[str]:
     """Which of `names` are t, x, y and p. A unit may follow a name, as in `t_us` or `x (px)`."""
     stems = [re.split(r"[^a-z]", name.strip().lower())[0] for name in names]
-    found = []
+    found, problems = [], []
     for field, spellings in FIELD_NAMES.items():
         matches = [name for name, stem in zip(names, stems, strict=True) if stem in spellings]
-        exact = [name for name in matches if name.strip().lower() in spellings]
-        if len(exact or matches) != 1:
-            problem = "more than one" if matches else "no"
-            raise NotEvents(
-                f"Events need one field each of t, x, y and p, and there is {problem} {field} among: "
-                f"{', '.join(names)[:200] or 'no fields'}."
-            )
-        found += exact or matches
+        matches = [name for name in matches if name.strip().lower() in spellings] or matches
+        found += matches[:1]
+        if len(matches) != 1:
+            problems.append(f"more than one {field}" if matches else f"no {field}")
+    if problems:
+        nearly = len(found) >= 3 and len(names) in (4, 5)
+        raise (BadInput if nearly else NotEvents)(
+            f"Events need one field each of t, x, y and p, and there is {problems[0]} among: "
+            f"{', '.join(names)[:200] or 'no fields'}."
+        )
     return found
 
 

@@ -4,19 +4,22 @@ import logging
 from collections import deque
 from dataclasses import dataclass
 from time import perf_counter
+from typing import get_args
 
 import numpy as np
 
 from tdt_deploy import spec
 from tdt_deploy.errors import BadInput
 from tdt_deploy.events import clock
-from tdt_deploy.events.sensor import SENSOR_3ET, Sensor
+from tdt_deploy.events.sensor import Sensor
 from tdt_deploy.events.slicer import Slicer
 from tdt_deploy.events.source import columns_of
 from tdt_deploy.files import PathLike
 from tdt_deploy.postprocess import Answer, CausalPostprocess
 from tdt_deploy.runners.base import Runner, RunOptions
 from tdt_deploy.runners.open import open_runner
+from tdt_deploy.tracking.assumptions import Assumptions
+from tdt_deploy.tracking.sharing import Stream
 
 MAX_LATENESS_US = 1_000_000
 STAGES = ("framing", "network", "decoding")
@@ -37,39 +40,50 @@ class Position:
 class LiveTracker:
     """Runs a live engine on one stream of events at a time, from one thread.
 
-    A call that raises `BadInput` changes nothing, so the stream can go on.
+    A call that raises `BadInput` changes nothing, so the stream can go on. With no `sensor` or `time_unit`,
+    it takes 640×480 and microseconds, and raises as soon as the events show otherwise.
     """
 
     def __init__(
-        self, runner: Runner, sensor: Sensor | tuple[int, int] = SENSOR_3ET, postprocess: bool = False
+        self,
+        runner: Runner,
+        sensor: Sensor | tuple[int, int] | None = None,
+        postprocess: bool = False,
+        time_unit: clock.TimeUnit | None = None,
     ) -> None:
         if runner.lookahead is None:
             raise BadInput(f"{runner.path} is not a live engine. Make one with: tdt-deploy export --live")
+        if time_unit not in (None, *get_args(clock.TimeUnit)):
+            raise BadInput(f"time_unit is {time_unit!r}. Choose from: {', '.join(get_args(clock.TimeUnit))}.")
         self.runner, self.lookahead = runner, runner.lookahead
-        self.sensor = sensor if isinstance(sensor, Sensor) else Sensor(*sensor)
+        self.sensor = sensor if isinstance(sensor, Sensor) else Sensor(*sensor or (640, 480))
+        self._unit: clock.TimeUnit = time_unit or "us"
+        self._assumed = Assumptions(self.sensor, size=sensor is None, unit=time_unit is None)
+        self._closed = False
         self._hold = postprocess
         self._empty = runner.signature.frames.zeros()
-        runner.run(self._empty)  # a runtime's first call is slow: keep it out of the stream
+        Stream(runner).run(self._empty)  # a runtime's first call is slow: keep it out of the stream
         self.reset()
 
     @classmethod
     def open(
         cls,
         engine: PathLike,
-        sensor: Sensor | tuple[int, int] = SENSOR_3ET,
+        sensor: Sensor | tuple[int, int] | None = None,
         postprocess: bool = False,
         options: RunOptions = RunOptions(),
+        time_unit: clock.TimeUnit | None = None,
     ) -> "LiveTracker":
         runner = open_runner(engine, options)
         try:
-            return cls(runner, sensor, postprocess)
+            return cls(runner, sensor, postprocess, time_unit)
         except BaseException:
             runner.close()
             raise
 
     def reset(self) -> None:
         """Start another stream, whose clock may be another."""
-        self.runner.reset()
+        self._stream, self._assumptions = Stream(self.runner), self._assumed
         self.ticks = 0  # calls of the network in this stream
         self.stage_ms = dict.fromkeys(STAGES, 0.0)  # where the last push, advance or flush spent its time
         self._slicer = Slicer(self.runner.representation)
@@ -85,7 +99,7 @@ class LiveTracker:
         return self._slicer.late_events
 
     def push(self, events: np.ndarray) -> list[Position]:
-        """Take a structured array of t (integer µs), x, y and p. Returns the positions that are now ready."""
+        """Take a structured array of t, x, y and p. Returns the positions that are now ready."""
         self._begin()
         late = self.late_events
         try:
@@ -93,12 +107,13 @@ class LiveTracker:
                 raise BadInput(f"It is a {type(events).__name__}, not a structured array of t, x, y and p.")
             t, x, y, p = columns_of(np.atleast_1d(events))
             if len(t):
-                if t.dtype.kind == "f":
-                    raise BadInput("Its timestamps are floats. Give whole microseconds.")
-                t_us = clock.microseconds(t, "us")
+                if t.dtype.kind == "f" and self._assumed.unit:
+                    raise BadInput("Its timestamps are floats. Give whole microseconds, or pass time_unit.")
+                t_us = clock.microseconds(t, self._unit)
+                on_grid, assumptions = self.sensor.events(t_us, x, y, p), self._assumptions.after(t_us, x, y)
                 newest_us = clock.check_steps(t_us, self._newest_us, MAX_LATENESS_US, clock.MAX_SPAN_US)
-                self._slicer.push(self.sensor.events(t_us, x, y, p), int(t_us[0]))
-                self._newest_us = newest_us
+                self._slicer.push(on_grid, int(t_us[0]))
+                self._newest_us, self._assumptions = newest_us, assumptions
         except BadInput as error:
             raise BadInput(f"The packet was refused. {error}") from None
         if self.late_events and not late:
@@ -125,6 +140,7 @@ class LiveTracker:
         if self._ended:
             return []
         self._begin()
+        self._assumptions.check(ended=True)
         self._ended = True
         self._slicer.close()
         positions = self._run_ready()
@@ -148,7 +164,7 @@ class LiveTracker:
 
     def _tick(self, frames: np.ndarray) -> list[Position]:
         self._lap("framing")
-        xy, confidence = self.runner.run(frames)
+        xy, confidence = self._stream.run(frames)
         self._lap("network")
         self.ticks += 1
         if self.ticks <= self.lookahead:
@@ -162,6 +178,9 @@ class LiveTracker:
         return [position]
 
     def _begin(self) -> None:
+        if self._closed:
+            raise BadInput("This tracker is closed. Open another.")
+        self._stream.check()
         if self._ended:
             raise BadInput("This stream was ended by flush(). Call reset() to start another.")
         self.stage_ms = dict.fromkeys(STAGES, 0.0)
@@ -173,6 +192,7 @@ class LiveTracker:
         self._lap_start = now
 
     def close(self) -> None:
+        self._closed = True
         self.runner.close()
 
     def __enter__(self) -> "LiveTracker":

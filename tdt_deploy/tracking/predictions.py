@@ -36,10 +36,11 @@ class PredictionWriter:
         self._format, self._writer = format, csv.writer(file, lineterminator="\n")
         self._writer.writerow(_HEADERS[format])
 
-    def write(self, recording: Recording, first_frame: int, track: Track) -> None:
+    def write(self, recording: Recording, first_frame: int, track: Track, stride: int) -> None:
+        """The challenge's format has one row in `stride` frames."""
         columns: tuple[Iterable[object], ...]
-        if self._format == "challenge":  # one row per label
-            track = track[-first_frame % recording.label_stride :: recording.label_stride]
+        if self._format == "challenge":
+            track = track[-first_frame % stride :: stride]
             columns = (itertools.count(self.rows), *_decimals(*track.xy.T))
         else:
             x, y = track.xy.T.astype(np.float64)
@@ -64,8 +65,10 @@ class Predictions:
     truth_xy: np.ndarray | None  # the authors' `x_gt` and `y_gt`
 
 
-def read_predictions(path: Path) -> Predictions:
-    table = TextTable(existing_file(path, "prediction file", MAX_BYTES), "prediction file")
+def read_predictions(path: Path, is_truth: bool = False) -> Predictions:
+    """A file of truth has the same forms, and NaN where a frame has no label."""
+    what = "truth file" if is_truth else "prediction file"
+    table = TextTable(existing_file(path, what, MAX_BYTES), what, gaps=True)
     names = table.names or {2: ["x", "y"], 3: _HEADERS["challenge"], 8: _HEADERS["table"]}.get(
         len(table.first_row), []
     )
@@ -77,19 +80,23 @@ def read_predictions(path: Path) -> Predictions:
         raise table.error(f"has two columns named {repeated[0]}. Remove one")
     types = [str if name == "recording" else float for name in wanted]
     columns = dict(zip(wanted, table.read([names.index(name) for name in wanted], types), strict=True))
+    if counter in columns:  # it says where each row belongs, so an empty one holds no place
+        kept = ~np.isnan([columns[counter], columns["x"], columns["y"]]).all(0)
+    else:
+        kept = np.arange(len(columns["x"])) < table.count()[0]
+    columns = {name: column[kept] for name, column in columns.items()}
     order, rows = _order(table, columns.get("recording"), columns.get(counter), counter, len(columns["x"]))
-    xy = _positions(table, columns["x"], columns["y"])[order]
+    xy = _positions(table, columns["x"], columns["y"])
+    if not is_truth and len(empty := np.flatnonzero(np.isnan(xy).any(1))):
+        raise table.error(f"has no position in row {empty[0] + 1} of {len(xy)}. Give every frame one")
     if not {"x_gt", "y_gt"} <= {*columns} or not np.nan_to_num([columns["x_gt"], columns["y_gt"]]).any():
-        return Predictions(xy, rows, None)
-    known = ~np.isnan(columns["x_gt"] + columns["y_gt"])
-    truth_xy = np.full_like(xy, np.nan)
-    truth_xy[known] = _positions(table, columns["x_gt"][known], columns["y_gt"][known])
-    return Predictions(xy, rows, truth_xy[order])
+        return Predictions(xy[order], rows, None)
+    return Predictions(xy[order], rows, _positions(table, columns["x_gt"], columns["y_gt"])[order])
 
 
 def _positions(table: TextTable, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     xy = np.stack([x, y], 1)
-    wild = ~(abs(xy / (GRID_WIDTH, GRID_HEIGHT) - 0.5) <= 1).all(1)
+    wild = (abs(xy / (GRID_WIDTH, GRID_HEIGHT) - 0.5) > 1).any(1)
     if wild.any():
         raise table.error(
             f"has the position ({x[wild][0]:g}, {y[wild][0]:g}), far off the {GRID_WIDTH}x{GRID_HEIGHT} "
@@ -111,7 +118,7 @@ def _order(
         if numbers is not None:
             part = part[numbers[part].argsort()]
             first = numbers[part[0]]
-            due = np.arange(len(part)) + (first if counter == "row_id" else first == 1)
+            due = np.arange(len(part)) + (first if counter == "row_id" or first == 1 else 0)
             if len(wrong := np.flatnonzero(numbers[part] != due)):
                 raise table.error(
                     f"has {counter} {numbers[part[wrong[0]]]:g} where {due[wrong[0]]:g} is due"

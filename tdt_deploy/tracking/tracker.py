@@ -15,6 +15,7 @@ from tdt_deploy.files import PathLike
 from tdt_deploy.postprocess import Answer, CausalPostprocess, postprocess
 from tdt_deploy.runners.base import Runner, RunOptions
 from tdt_deploy.runners.open import open_runner
+from tdt_deploy.tracking.sharing import Stream, lock_of
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,10 @@ def fill_windows(frames: np.ndarray, batch: int, window: int) -> np.ndarray:
 
 
 class Tracker:
-    """Runs whole recordings through any engine: windowed, batched or live."""
+    """Runs whole recordings through any engine: windowed, batched or live. Threads take turns."""
 
     def __init__(self, runner: Runner) -> None:
-        self.runner = runner
+        self.runner, self._lock = runner, lock_of(runner)
 
     @classmethod
     def open(cls, engine: PathLike, options: RunOptions = RunOptions()) -> "Tracker":
@@ -47,10 +48,14 @@ class Tracker:
 
     def track(self, recording: Recording | Data | PathLike, postprocess: bool = False) -> Track:
         """With a live engine, `postprocess` is the causal form, as `LiveTracker` has it."""
-        return Track.join(list(self.stream(recording, postprocess)))
+        with self._lock:
+            return Track.join(list(self.stream(recording, postprocess)))
 
     def stream(self, recording: Recording | Data | PathLike, postprocess: bool = False) -> Iterator[Track]:
-        """`track` a piece at a time, in memory that does not grow with the recording."""
+        """`track` a piece at a time, in memory that does not grow with the recording.
+
+        A live engine has one state, so its stream raises `BadInput` once another has begun.
+        """
         live = self.runner.lookahead is not None
         parts = (self._by_tick if live else self._by_window)(_only_recording(recording))
         return _postprocessed(parts, live) if postprocess else parts
@@ -58,7 +63,8 @@ class Tracker:
     def _by_window(self, recording: Recording) -> Iterator[Track]:
         runner = self.runner
         for slices in recording.windows(runner.batch * runner.window, runner.representation):
-            xy, confidence = runner.run(fill_windows(slices.frames, runner.batch, runner.window))
+            with self._lock:
+                xy, confidence = runner.run(fill_windows(slices.frames, runner.batch, runner.window))
             yield _track(xy.reshape(-1, 2)[: len(slices)], confidence.ravel()[: len(slices)], slices)
 
     def _by_tick(self, recording: Recording) -> Iterator[Track]:
@@ -72,15 +78,15 @@ class Tracker:
                 yield from slices.frames[:, None, None]
             yield from itertools.repeat(runner.signature.frames.zeros(), lookahead)
 
-        runner.reset()
-        answers = itertools.islice(map(runner.run, inputs()), lookahead, None)
+        answers = itertools.islice(map(Stream(runner).run, inputs()), lookahead, None)
         for first in answers:
             slices = waiting.popleft()
             xy, confidence = zip(first, *itertools.islice(answers, len(slices) - 1), strict=True)
             yield _track(np.concatenate(xy)[:, 0], np.concatenate(confidence)[:, 0], slices)
 
     def close(self) -> None:
-        self.runner.close()
+        with self._lock:
+            self.runner.close()
 
     def __enter__(self) -> "Tracker":
         return self

@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from tdt_deploy.dataset import Data, Recording, as_data
+from tdt_deploy.dataset.labels import LABEL_NAMES, STRIDE_20_HZ
 from tdt_deploy.errors import BadInput
+from tdt_deploy.events.formats import TEXT_SUFFIXES, is_recording
 from tdt_deploy.files import PathLike
 from tdt_deploy.metrics import Accuracy, accuracy
 from tdt_deploy.outputs import ACCURACY, check_output
@@ -24,10 +26,15 @@ class Score:
 def score(predictions: PathLike, truth: PathLike | Data | None = None, json: PathLike | None = None) -> Score:
     """With no `truth`, the file must carry its own, as the authors' does."""
     path, data = Path(predictions), None if truth is None else as_data(truth)
+    table = Path(data.path) if data and _is_table(Path(data.path)) else None
     if json is not None:
-        check_output(json, ACCURACY, [path, *(data.files() if data else [])])
+        check_output(json, ACCURACY, [path, table, *(data.files() if data and not table else [])])
     found = read_predictions(path)
-    if data is not None:
+    if data and table:
+        if data != Data(data.path):
+            raise BadInput(f"{table} holds positions, so leave out the flags that describe recordings.")
+        result = _against_table(path, found, table)
+    elif data:
         result = _against_recordings(path, found, data)
     elif found.truth_xy is not None:
         result = Score(accuracy(found.xy, found.truth_xy), {})
@@ -36,6 +43,27 @@ def score(predictions: PathLike, truth: PathLike | Data | None = None, json: Pat
     if json is not None:
         write_json(json, result.accuracy)
     return result
+
+
+def _is_table(truth: Path) -> bool:
+    if truth.name in LABEL_NAMES:
+        raise BadInput(f"{truth} is in the pixels of its recording's sensor. Give its folder as --truth.")
+    return truth.suffix.lower() in TEXT_SUFFIXES and not is_recording(truth)
+
+
+def _against_table(path: Path, found: Predictions, table: Path) -> Score:
+    truth = read_predictions(table, is_truth=True)
+    truth_xy = truth.xy if truth.truth_xy is None else truth.truth_xy
+    if not np.nan_to_num(truth_xy).any():
+        raise BadInput(f"{table} holds only zeros, so it is no truth. Give the file of true positions.")
+    if found.rows and truth.rows and found.rows != truth.rows:
+        raise BadInput(f"{path} and {table} differ in their recordings. Give both the same, in one order.")
+    if len(found.xy) != len(truth_xy):
+        raise BadInput(
+            f"{path} has {len(found.xy)} rows, but {table} has {len(truth_xy)}. "
+            "Track the same recordings in the same order, at the truth's rate."
+        )
+    return Score(accuracy(found.xy, truth_xy), {})
 
 
 def _against_recordings(path: Path, found: Predictions, data: Data) -> Score:
@@ -48,10 +76,8 @@ def _against_recordings(path: Path, found: Predictions, data: Data) -> Score:
         if (truth := recording.truth()) is None:
             notes.append(f"{recording.name} is not scored: it has no labels, or only zeros.")
         else:
-            pairs[recording.name] = (
-                xy,
-                truth.xy[:: 1 if len(xy) == len(truth.xy) else recording.label_stride],
-            )
+            stride = 1 if len(xy) == len(truth.xy) else STRIDE_20_HZ
+            pairs[recording.name] = (xy, truth.xy[::stride])
             notes += recording.notes()
     if not pairs:
         raise BadInput(
@@ -83,10 +109,11 @@ def _by_name(
 
 
 def _in_turn(path: Path, xy: np.ndarray, recordings: list[Recording]) -> dict[Recording, np.ndarray]:
-    """Rows with no names follow the recordings' order: one per frame, or one per label."""
+    """Rows with no names follow the recordings' order: one per frame, one per label, or at 20 Hz."""
     frames = [recording.frame_count for recording in recordings]
     labels = [len(range(0, recording.frame_count, recording.label_stride)) for recording in recordings]
-    for counts in (frames, labels):
+    at_20_hz = [len(range(0, count, STRIDE_20_HZ)) for count in frames]
+    for counts in (frames, labels, at_20_hz):
         if sum(counts) == len(xy):
             return dict(zip(recordings, np.split(xy, np.cumsum(counts)[:-1]), strict=True))
     raise BadInput(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tdt_deploy.dataset import Data, as_data
+from tdt_deploy.dataset.labels import STRIDE_20_HZ
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike, atomic_path
 from tdt_deploy.outputs import SUBMISSION, TRACK, check_output
@@ -12,6 +13,8 @@ from tdt_deploy.runners.open import engine_files
 from tdt_deploy.spec import Progress, no_progress
 from tdt_deploy.tracking.predictions import Format, PredictionWriter
 from tdt_deploy.tracking.tracker import Tracker
+
+_STRIDES = {100: 1, 20: STRIDE_20_HZ}
 
 
 @dataclass(frozen=True)
@@ -29,9 +32,13 @@ def track(
     *,
     postprocess: bool = False,
     format: Format = "table",
+    rate_hz: int | None = None,
     options: RunOptions = RunOptions(),
     progress: Progress = no_progress,
 ) -> Tracked:
+    """The challenge's format has `rate_hz` rows a second: by default, one per label or else per frame."""
+    if rate_hz is not None and (format != "challenge" or rate_hz not in _STRIDES):
+        raise BadInput("--rate is 20 or 100, and needs --format challenge. The table has every frame.")
     data = as_data(data)
     kind = SUBMISSION if format == "challenge" else TRACK
     output = check_output(output, kind, [*data.files(), *engine_files(engine)])
@@ -52,7 +59,7 @@ def track(
         for recording in recordings:
             frame = 0
             for part in tracker.stream(recording, postprocess):
-                writer.write(recording, frame, part)
+                writer.write(recording, frame, part, _STRIDES[rate_hz] if rate_hz else recording.label_stride)
                 frame += len(part)
                 progress(f"Tracking {recording.name}", done + frame, total)
             done += frame

@@ -72,6 +72,34 @@ def test_truth_at_20_hz_is_scored_at_its_own_rate(cli, track, score, data, forma
     assert "20 Hz" in cli("score", path, "--truth", labels.parent).output
 
 
+def test_the_rate_of_2024_needs_no_labels(cli, track, score, data, tmp_path):
+    path = track(write_dataset(tmp_path / "bare", labels=None), "--format", "challenge", "--rate", 20)
+    result = score(path, "--truth", data)
+    assert (result["frames"], result["mean_px"]) == (12, pytest.approx(np.mean(np.array(ERRORS)[:, ::5])))
+    assert "needs --format" in cli("track", data, "--engine", "e", "-o", path, "--rate", 20, code=2).output
+
+
+def test_truth_may_be_a_table(cli, score, tmp_path):
+    path, truth = tmp_path / "guess.csv", tmp_path / "truth.csv"
+    path.write_text("row_id,x,y\n2,5,5\n0,3,4\n1,9,9\n")
+    truth.write_text("row_id,x,y\n0,0,0\n1,,\n2,5,6\n")
+    assert [score(path, "--truth", truth)[key] for key in ("frames", "mean_px")] == [2, 3]
+    truth.write_text("x,y\n1,1\n")
+    assert "has 3 rows" in cli("score", path, "--truth", truth, code=2).output
+
+
+def test_the_2024_challenges_files(score, shared):
+    folder = shared / "data" / "challenge"
+    result = score(folder / "sample_submission_2024.csv", "--truth", folder / "truth_2024.csv")
+    assert [round(result[key], 4) for key in ("frames", "p10", "mean_px")] == [1899, 0.5719, 9.8402]
+
+
+def test_skipped_recordings_are_counted(cli, track, data):
+    (split := data / "list.txt").write_text("2_1\n9_9\n")
+    flags = ("--split", split, "--skip-missing")
+    assert "Skipped 1 of the 2" in cli("score", track(data, *flags), "--truth", data, *flags).output
+
+
 def test_zero_labels_are_never_scored(cli, track, score, data):
     test = write_recording(data, "3_1", labels="zeros")
     assert "all zero" in cli("score", track(test), "--truth", test, code=2).output
@@ -90,7 +118,10 @@ def test_zero_labels_are_never_scored(cli, track, score, data):
         ("table", lambda rows: [row.replace("2_1", "9_9") for row in rows], "predictions for 9_9"),
         ("challenge", lambda rows: rows[:-1], "59 rows, but the truth has 60"),
         ("challenge", lambda rows: [*rows[:-1], "59,320,240"], "divide by 8"),
-        ("challenge", lambda rows: [*rows[:-1], "59,nan,3"], "(nan, 3)"),
+        ("challenge", lambda rows: [*rows[:-1], "59,nan,3"], "no position in row 60"),
+        ("challenge", lambda rows: [*rows[:9], "8,,", *rows[10:]], "no position in row 9"),
+        ("challenge", lambda rows: [*rows[:9], ",,", *rows[10:]], "row_id 9 where 8 is due"),
+        ("challenge", lambda rows: ["x,y", "1,2", ",", *["1,2"] * 59], "no position in row 2"),
         ("challenge", lambda rows: ["id,u,v", *rows[1:]], "columns named x and y"),
     ],
 )

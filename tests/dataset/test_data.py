@@ -1,5 +1,9 @@
 """Finding recordings, cutting windows, and reading labels."""
 
+import os
+import sys
+
+import h5py
 import numpy as np
 import pytest
 from hypothesis import given
@@ -33,6 +37,13 @@ def test_recordings_come_in_natural_order_and_other_files_are_passed_over(tmp_pa
     (tmp_path / "list.txt").write_text("2_1\n")
     (tmp_path / "train" / "._2_1.h5").write_text("a resource fork")
     np.save(tmp_path / "filter.npy", np.zeros((3, 3)))
+    np.save(tmp_path / "boxes.npy", np.random.default_rng(0).random((9, 4)))
+    (tmp_path / "gaze.csv").write_text(
+        "t,x,y,closed\n" + "".join(f"{t}0,{x},{y},0\n" for t, (x, y) in enumerate(XY))
+    )
+    (tmp_path / "notes.txt").write_text("Recorded in 2024.\nSubjects 1 to 13.\n", "utf-16")
+    with h5py.File(tmp_path / "slice_metadata.h5", "w") as file:
+        file["metadata_0"] = np.zeros((32, 2, 2), int)
     assert names(Data(tmp_path)) == ["2_1", "10_1"]
     assert [path.name for path in Data(tmp_path / "train/2_1/2_1.h5").files()] == ["2_1.h5", "label.txt"]
 
@@ -47,6 +58,38 @@ def test_a_split_picks_and_orders(tmp_path):
         split.write_text(text)
         with pytest.raises(BadInput, match=message):
             Data(tmp_path, split).recordings()
+
+
+def test_a_split_skips_missing_recordings_on_request_and_counts_them(tmp_path):
+    write_dataset(tmp_path)
+    (split := tmp_path / "list.txt").write_text("9_9\n2_1\n8_8\n")
+    data = Data(tmp_path, split, skip_missing=True)
+    assert names(data) == ["2_1"] and "Skipped 2 of the 3" in data.notes()[0]
+    split.write_text("9_9\n")
+    with pytest.raises(BadInput, match="None of the recordings"):
+        data.recordings()
+
+
+def test_a_search_opens_each_file_a_fixed_number_of_times(tmp_path, monkeypatch):
+    for index in range(30):
+        (tmp_path / f"{index}.csv").write_text("t,x,y,p\n0,1,2,1\n")
+    (tmp_path / "labels.txt").write_text(rows(XY))
+    opened = []
+    monkeypatch.setattr("tdt_deploy.dataset.data.is_recording", lambda path: not opened.append(path))
+    assert len(Data(tmp_path).recordings()) == 30 and len(opened) <= 60
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs links, and names of any bytes")
+def test_links_in_a_loop_and_latin_1_names(tmp_path):
+    name = os.fsdecode(b"caf\xe9")
+    (write_recording(tmp_path, name) / "up").symlink_to(tmp_path)
+    (tmp_path / "loop").symlink_to("loop")
+    (recording,) = Data(tmp_path).recordings()
+    assert recording.name == name and len(recording.truth().xy) == FRAMES
+    (tmp_path / "loop.h5").symlink_to("loop.h5")
+    for path in (tmp_path, tmp_path / "loop", tmp_path / "loop.h5"):
+        with pytest.raises(BadInput, match="loop"):
+            Data(path).recordings()
 
 
 def test_labels_are_not_shared_between_the_recordings_of_a_folder(tmp_path):
@@ -112,8 +155,37 @@ def test_a_table_gives_back_what_was_written(tmp_path_factory, values, delimiter
     path = tmp_path_factory.mktemp("table") / "table.txt"
     path.write_bytes(newline.join(lines).encode())
     table = TextTable(path, "table")
-    assert (table.names, table.count()) == (["a", "b", "c"] * header, len(values))
+    assert (table.names, table.count()) == (["a", "b", "c"] * header, (len(values), len(values)))
     np.testing.assert_array_equal(np.transpose(table.read([0, 1, 2], [float] * 3)), values)
+
+
+@pytest.mark.parametrize(
+    ("header", "form", "empty"),
+    [
+        ("x,y\n", "{},{}\n", ",\n"),
+        ("", "{},{}\n", ",\n"),
+        ("0,1\n", "{},{}\n", ",\n"),
+        ("", "{}\t{}\n", "\t\n"),
+        ("", "{} {}\n", " \n"),
+        ("", "{},{},{}\n", ",,0\n"),
+        ("x;y;closed\n", "{};{};{}\n", ";;\n"),
+        ("frame,x,y\n", "7,{},{}\n", "7,,\n"),
+        ('"x","y"\n', '"{}","{}"\n', '"",""\n'),
+        ("x,y,closed\n", "{},{},{}\n", "NA,NA,NA\n"),
+    ],
+)
+@pytest.mark.parametrize("missing", [range(4), range(10, 14), range(20, FRAMES)])
+def test_empty_label_cells_keep_their_place(tmp_path, header, form, empty, missing):
+    lines = [empty if frame in missing else form.format(*xy, 0) for frame, xy in enumerate(XY)]
+    expected = XY / 8
+    expected[missing] = np.nan
+    np.testing.assert_array_equal(truth_of(tmp_path, header + "".join(lines)).xy, expected)
+
+
+@pytest.mark.parametrize("stride", [1, 5])
+def test_a_spreadsheets_padding_is_not_frames(tmp_path, stride):
+    truth = truth_of(tmp_path, rows(XY[::stride], "{},{}\n") + ",\n" * 100)
+    np.testing.assert_array_equal(truth.xy[::stride], XY[::stride] / 8)
 
 
 def test_labels_at_20_hz_are_not_stretched(tmp_path):

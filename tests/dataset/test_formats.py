@@ -1,6 +1,8 @@
 """Every form of one recording gives the frames of the plain rule, or says which flag it needs."""
 
 import re
+import subprocess
+import sys
 
 import h5py
 import numpy as np
@@ -23,6 +25,7 @@ def small_chunks():
     with pytest.MonkeyPatch.context() as patch:
         for module in ("events.source", "events.cameras", "dataset.event_recording"):
             patch.setattr(f"tdt_deploy.{module}.CHUNK_EVENTS", 500)
+        patch.setattr("tdt_deploy.events.evt21._CHUNK_WORDS", 501)
         patch.setattr("tdt_deploy.text_table._CHUNK_BYTES", 8000)
         yield
 
@@ -100,8 +103,7 @@ def test_a_real_camera_file(shared):
     ("header", "message"),
     [
         (b"% evt 3.0\n", "--sensor WxH"),
-        (b"% evt 2.1\n% format EVT21;height=480;width=640\n", "EVT2.1"),
-        (b"% geometry 640x480\n", "whether it is EVT2 or EVT3"),
+        (b"% geometry 640x480\n", "names no encoding"),
         (b"", "lacks the header"),
     ],
 )
@@ -179,11 +181,127 @@ def test_milliseconds_are_noticed_or_named_by_the_header(tmp_path):
     assert read(tmp_path, **VGA).event_count.tolist() == [150] * FRAMES
 
 
-def test_a_missing_compression_plugin_is_named(tmp_path):
+@pytest.mark.parametrize(
+    ("code", "message"), [(0x8ECF, "ECF.*file_to_dat"), (40_000, "filter 40000|hdf5plugin")]
+)
+def test_a_missing_compression_plugin_is_named(tmp_path, code, message):
     with h5py.File(tmp_path / "a.h5", "w") as file:
-        file.create_dataset("events", (9,), EVENTS.dtype, compression=36559, allow_unknown_filter=True)
-    with pytest.raises(Unavailable, match="filter 36559"):
+        file.create_dataset("events", (9,), EVENTS.dtype, compression=code, allow_unknown_filter=True)
+    with pytest.raises(Unavailable, match=message):
         read(tmp_path, **VGA)
+
+
+def test_dsec_is_read_by_a_process_that_has_not_loaded_blosc(tmp_path):
+    blosc = pytest.importorskip("hdf5plugin").Blosc()
+    with h5py.File(write_hdf5(tmp_path / "a.h5", {"t_offset": 0, "ms_to_idx": [0]}), "a") as file:
+        for field in "txyp":
+            file.create_dataset(f"events/{field}", data=EVENTS[field], compression=blosc)
+    script = "import sys, tdt_deploy as t; print(next(t.Data(sys.argv[1]).recordings()[0].windows(99)).frames.sum())"
+    assert int(subprocess.check_output([sys.executable, "-c", script, tmp_path])) == EXPECTED.sum()
+
+
+def test_a_video_through_v2e_is_cut_into_10_ms_slices(tmp_path):
+    rows = np.uint32([EVENTS["t"], EVENTS["x"] // 8 * 3, EVENTS["y"] // 8 * 3, EVENTS["p"]]).T
+    video = {"frame_ts": np.arange(4) * 33_333, "frame": np.zeros((4, 180, 240), np.uint8)}
+    np.testing.assert_array_equal(
+        read(write_hdf5(tmp_path / "a.h5", {"events": rows, **video})).frames, EXPECTED
+    )
+
+
+UNNAMED = {
+    "a.txt": lambda path, rows: np.savetxt(path, rows, "%d"),
+    "a.npy": np.save,
+    "a.npz": np.savez_compressed,
+    "a.h5": lambda path, rows: write_hdf5(path, {"events": rows}),
+}
+
+
+@pytest.mark.parametrize("name", UNNAMED)
+@pytest.mark.parametrize(("order", "layout"), [("txyp", "C"), ("xytp", "F"), ("xypt", "C"), ("tyxp", "F")])
+def test_columns_with_no_names_are_told_by_their_values_or_by_a_flag(tmp_path, name, order, layout):
+    UNNAMED[name](tmp_path / name, np.array(np.transpose([EVENTS[field] for field in order]), order=layout))
+    if "xy" in order:
+        np.testing.assert_array_equal(read(tmp_path, **VGA).frames, EXPECTED)
+    else:
+        with pytest.raises(BadInput, match=f"{name}.*--columns"):
+            read(tmp_path, **VGA)
+    np.testing.assert_array_equal(read(tmp_path, columns=order, **VGA).frames, EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("header", "encoding", "message"),
+    [
+        ("# caméra\nt (µs),x,y,p", "latin-1", None),
+        ("t,x,y,p\nus,px,px,-", "utf-8", None),
+        ("t,x,y,sign", "utf-8", None),
+        ("", "utf-8", None),
+        ("0,1,2,3", "utf-8", None),
+        ("t,x,y,p", "utf-16", "not UTF-8"),
+        ("Zeit,Spalte,Zeile,Polaritaet", "utf-8", "--columns"),
+        ("5,oops,3,1", "utf-8", "oops"),
+    ],
+)
+def test_a_search_reads_or_names_whatever_looks_like_events(tmp_path, header, encoding, message):
+    write_csv(path := tmp_path / "a.csv", EVENTS)
+    (tmp_path / "b.csv").write_text(path.read_text().replace("t,x,y,p", header), encoding)
+    _, recording = Data(tmp_path, **VGA).recordings()
+    if message:
+        with pytest.raises(BadInput, match=f"b.csv.*{message}"):
+            recording.check()
+    else:
+        np.testing.assert_array_equal(next(recording.windows(FRAMES)).frames, EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("a.h5", lambda path: write_hdf5(path, {"davis/left/data": np.zeros((9, 4))})),
+        ("a.h5", lambda path: write_hdf5(path, {f"left/{field}": EVENTS[field] for field in "txyp"})),
+        ("a.npz", lambda path: np.savez(path, t=[1], x=[1], y=[1], up=[1])),
+        ("a.aedat", lambda path: path.write_text("#!AER-DAT2.0")),
+    ],
+)
+def test_a_search_names_events_in_a_layout_that_is_not_read(tmp_path, name, write):
+    write(tmp_path / name)
+    with pytest.raises(BadInput, match=name):
+        read(tmp_path, **VGA)
+
+
+@pytest.mark.parametrize("endianness", ["little", "legacy"])
+@pytest.mark.parametrize("start_us", [0, (1 << 34) - 50_000])  # the second passes the clock's wrap
+def test_evt21(tmp_path, endianness, start_us):
+    words = [1 << 60 | 1, 10 << 60 | 1]  # an event before the first time, and a trigger
+    for t, x, y, p in EVENTS.tolist():
+        t = (t + start_us) % (1 << 34)
+        words.append(8 << 60 | t >> 6 << 32)
+        words.append(p << 60 | t % 64 << 54 | x // 32 * 32 << 43 | y << 32 | 1 << x % 32 | 1 << (x % 32 ^ 1))
+    halves = np.array(words, "<u8").view("<u4").reshape(-1, 2)
+    header = f"% evt 2.1\n% format EVT21;endianness={endianness};height=480;width=640\n% end\n"
+    content = halves[:, ::-1] if endianness == "legacy" else halves
+    (tmp_path / "a.raw").write_bytes(header.encode() + content.tobytes())
+    slices = read(tmp_path)
+    np.testing.assert_array_equal(slices.frames, EXPECTED)
+    assert (slices.t_us[0], slices.event_count.sum()) == (start_us, 2 * len(EVENTS))
+
+
+@pytest.mark.parametrize("name", CAMERAS)
+def test_a_cameras_time_unit_is_never_asked_for(tmp_path, name):
+    CAMERAS[name](tmp_path / name, changed(t=EVENTS["t"] // 1000))
+    assert read(tmp_path).event_count.tolist() == [len(EVENTS)]
+    with pytest.raises(BadInput, match="Leave out --time-unit"):
+        read(tmp_path, time_unit="ms")
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "events"),
+    [
+        ("ncars.dat", {"sensor": (304, 240), "stretch": True}, (16_165 - 93) // 8),
+        ("slider_depth.txt", {"sensor": (240, 180), "time_unit": "s"}, 5000),
+    ],
+)
+def test_real_files_of_other_data_sets(shared, name, flags, events):
+    pytest.importorskip("faery")
+    assert read(shared / "data" / "cameras" / name, **flags).event_count.sum() == events
 
 
 def test_a_silent_gap_gives_empty_frames(tmp_path):
@@ -221,7 +339,7 @@ def test_other_sensors(tmp_path):
         read(write_hdf5(tmp_path / "a.h5", {"events": half}, width=320, height=240)).frames, EXPECTED
     )
     np.savez(tmp_path / "wide.npz", events=changed(x=EVENTS["x"] * 2), sensor_size=(1280, 480, 2))
-    with pytest.raises(BadInput, match=r"wide\.npz.*not 4:3"):
+    with pytest.raises(BadInput, match=r"wide\.npz.*not 4:3.*--crop 640x480\+320\+0"):
         read(tmp_path / "wide.npz")
     np.testing.assert_array_equal(read(tmp_path / "wide.npz", stretch=True).frames, EXPECTED)
     np.save(tmp_path / "b.npy", changed(x=EVENTS["x"] + 300, y=EVENTS["y"] + 100))
@@ -229,11 +347,12 @@ def test_other_sensors(tmp_path):
     np.testing.assert_array_equal(cropped.frames, EXPECTED)
 
 
-def test_a_smaller_sensor_in_the_layout_of_3et_is_not_taken_for_640x480(tmp_path):
+@pytest.mark.parametrize("height", [240, 320])
+def test_a_smaller_sensor_in_the_layout_of_3et_is_not_taken_for_640x480(tmp_path, height):
     events = events_at(np.arange(20_000))
     events["x"] //= 2
-    events["y"] //= 2
-    with pytest.raises(BadInput, match=r"320x240.*--sensor"):
+    events["y"] %= height
+    with pytest.raises(BadInput, match=f"320x{height}.*--sensor"):
         read(write_recording(tmp_path, events=events, labels=None))
 
 
@@ -267,7 +386,7 @@ def test_the_authors_preprocessed_file_does_not_score_its_fill(tmp_path):
 @pytest.mark.parametrize(
     ("name", "write", "message"),
     [
-        ("a.npy", lambda path: np.save(path, np.zeros((9, 4))), "structured array"),
+        ("a.npy", lambda path: np.save(path, np.zeros((9, 4))), "do not look like"),
         ("a.npy", lambda path: np.save(path, np.array([{}])), "structured array"),
         ("a.h5", lambda path: write_hdf5(path, {"weights": [1]}), "no t among: weights"),
         ("a.h5", lambda path: write_hdf5(path, {"events": EVENTS[:0]}), "no events"),
@@ -277,7 +396,6 @@ def test_the_authors_preprocessed_file_does_not_score_its_fill(tmp_path):
             "differ in length",
         ),
         ("a.h5", lambda path: path.write_text("<html>"), "truncated, damaged"),
-        ("a.csv", lambda path: write_csv(path, EVENTS, ""), "no header"),
         ("a.png", lambda path: path.write_text("x"), "not a kind of recording"),
         ("a.h5", lambda path: None, "does not exist"),
     ],

@@ -118,6 +118,55 @@ def test_misuse_is_explained():
     assert tracker.push(EVENTS) + tracker.flush() == run([EVENTS])
 
 
+def test_a_closed_or_displaced_tracker_refuses():
+    first = LiveTracker(StandIn(lookahead=0))
+    with LiveTracker(first.runner) as second:
+        with pytest.raises(BadInput, match="Another stream"):
+            first.push(EVENTS)
+        assert second.push(EVENTS) + second.flush() == run([EVENTS])
+    with pytest.raises(BadInput, match="closed"):
+        second.push(EVENTS[:1])
+
+
+def test_a_sensor_that_is_not_4_to_3_is_explained_without_flags():
+    with pytest.raises(BadInput, match=r"Sensor\(1280, 720, crop=\(160, 0, 960, 720\)\).*stretch=True"):
+        LiveTracker(StandIn(lookahead=0), (1280, 720))
+
+
+@pytest.mark.parametrize("size", [(346, 260), (320, 320), (240, 180)])
+def test_a_smaller_sensor_is_not_taken_for_640x480(size):
+    events = make_events(30)
+    events["x"], events["y"] = events["x"] * size[0] // 640, events["y"] * size[1] // 480
+    with pytest.raises(BadInput, match=r"All 5,100 events.*sensor=\(width"):
+        run(np.split(events, 30))
+    assert len(run([events], sensor=(640, 480))) == 30
+
+
+@pytest.mark.parametrize(("unit", "scale"), [("ms", 1e-3), ("ns", 1000), ("ns", 1000.37)])
+@pytest.mark.parametrize("per_slice", [100, 8000])
+def test_other_units_are_not_taken_for_microseconds(unit, scale, per_slice):
+    events = make_events(20, per_slice=per_slice)
+    events["t"] = events["t"] * scale
+    if scale == 1000.37 and per_slice == 8000:  # as dense as a still eye: only a Unix time tells
+        events["t"] += np.uint64(17 * 10**17)
+    with pytest.raises(BadInput, match="time_unit="):
+        run(np.split(events, 20))
+    assert len(run([events], time_unit=unit)) in (20, 21)
+
+
+@pytest.mark.parametrize("name", ["test/5_2", "train/12_2"])
+def test_real_streams_are_accepted_from_any_start_but_not_in_other_units(event_data, name):
+    events = np.concatenate(list(Data(event_data / name).recordings()[0].events()))
+    for start in range(0, len(events) - 200_000, 25_000):
+        run(np.array_split(events[start : start + 25_000], 50))
+        for scale in (1e-3, 1000):
+            wrong, tracker = events[start:].copy(), LiveTracker(StandIn(lookahead=0))
+            wrong["t"] = wrong["t"] * scale
+            with pytest.raises(BadInput, match="time_unit="):
+                for packet in np.array_split(wrong, 200):
+                    tracker.push(packet)
+
+
 def test_a_cameras_buffer_may_be_reused_after_push():
     tracker, buffer, positions = LiveTracker(StandIn(lookahead=0)), EVENTS[:1].copy(), []
     for event in EVENTS[:200]:

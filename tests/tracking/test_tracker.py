@@ -1,3 +1,6 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -34,6 +37,30 @@ def test_the_last_window_is_filled_with_its_last_frame():
 def test_a_folder_of_several_recordings_is_not_one_track(tmp_path):
     with pytest.raises(BadInput, match="holds 2 recordings"):
         Tracker(StandIn()).track(write_dataset(tmp_path))
+
+
+def test_two_streams_never_share_a_live_state(tmp_path):
+    a, b = (write_recording(tmp_path, f"{seed}_1", 70, seed) for seed in (0, 1))
+    tracker = Tracker(StandIn(lookahead=2))
+    alone = tracker.track(b)
+    with pytest.raises(BadInput, match="Another stream"):
+        list(zip(tracker.stream(a), Tracker(tracker.runner).stream(b), strict=True))
+    abandoned = tracker.stream(a)
+    next(abandoned)
+    np.testing.assert_equal(vars(tracker.track(b)), vars(alone))
+
+
+def test_threads_take_turns(tmp_path):
+    class Yielding(StandIn):
+        def _execute(self, frames, outputs):
+            time.sleep(1e-4)
+            return super()._execute(frames, outputs)
+
+    folders = [write_recording(tmp_path, f"{seed}_1", seed=seed) for seed in range(4)]
+    tracker = Tracker(Yielding(lookahead=2))
+    with ThreadPoolExecutor(4) as pool:
+        tracks = list(pool.map(tracker.track, folders))
+    np.testing.assert_equal([*map(vars, tracks)], [vars(tracker.track(folder)) for folder in folders])
 
 
 def test_postprocessing_reaches_across_windows(tmp_path):
