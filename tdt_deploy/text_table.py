@@ -16,10 +16,10 @@ _CHUNK_BYTES = 1 << 19
 _HEAD_LINES = 100
 _MAX_LINES_ABOVE = 10_000  # of any kind, above the first full row
 _MAX_LINE = 1 << 16
-_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan?|true|false", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|n/?a|true|false", re.IGNORECASE)
 _SPREADSHEET_ERROR = re.compile(r"#([A-Z/0]+[!?]|N/A|#+[,;\t])")  # a damaged row, not a comment
 _DTYPES = {str: object, float: np.float64, int: np.int64}
-_UNIT = re.compile(r"[(\[]?([mµun]?s|sec|px|pixels?)[)\]]?", re.IGNORECASE)
+_UNIT = re.compile(r"[(\[]?([mµun]?s|sec|px|pixels?|-)[)\]]?", re.IGNORECASE)
 _FILLER = ' \t\r\n,;|"'
 
 
@@ -43,7 +43,8 @@ class TextTable:
             names, self.units = upper, names
         while self.first_row[-1] == "" and len(self.first_row) > len(names):
             self.first_row.pop()
-        is_header = len(names) >= len(self.first_row) and not any(map(_NUMBER.fullmatch, names))
+        is_title = sum(map(bool, names)) < 2  # a spreadsheet pads it with empty cells
+        is_header = len(names) >= len(self.first_row) and not (is_title or any(map(_NUMBER.fullmatch, names)))
         self.names = names if is_header else []  # in lower case; empty without a header
         # Passing over a damaged first row as a title would shift every other row by one.
         if not is_header and lines and _is_row(lines[-1]) and any(map(_NUMBER.fullmatch, names)):
@@ -208,7 +209,7 @@ def _share_of_numbers(line: str, delimiter: str | None) -> float:
 def _value(cell: str, kind: type) -> str | float:
     if kind is str:
         return cell
-    if cell.lower() in ("", "na"):
+    if cell.lower() in ("", "na", "n/a"):
         return np.nan
     if not _NUMBER.fullmatch(cell):
         raise ValueError

@@ -59,6 +59,8 @@ class Data(ReadOptions):
 
     def _open(self, name: str, path: Path, stems: Callable[[Path], set[str]]) -> Recording:
         if is_preprocessed(path):
+            if self.crop:
+                raise BadInput(f"{path} holds frames, which cannot be cropped. Leave out --crop.")
             return PreprocessedRecording(name, path)
         return EventRecording(name, path, _labels_of(path, stems), self)
 

@@ -134,8 +134,10 @@ def test_the_labels_set_the_length(tmp_path, labels):
         rows(XY, '"({}"," {}"," {})"\n'),
         rows(XY, '"({}, {}, {})"\n'),
         ",y (px),x (px),eye_closed\n" + rows(XY, "9,{1},{0},{2}\n").replace(",0\n", ",False\n"),
+        "Session,,\n" + rows(XY, "{},{},{}\n"),
+        "x,y,closed\n-,-,-\n" + rows(XY, "{},{},{}\n"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_labels_as_people_save_them(tmp_path, text):
     truth = truth_of(tmp_path, text)

@@ -379,6 +379,8 @@ def test_the_authors_preprocessed_file_does_not_score_its_fill(tmp_path):
     truth = Data(tmp_path).recordings()[0].truth()
     np.testing.assert_allclose(truth.xy[:FRAMES], label[:, :2] * (80, 60))
     assert np.isnan(truth.xy[FRAMES:]).all() and truth.closed.nonzero()[0].tolist() == [2]
+    with pytest.raises(BadInput, match="cannot be cropped"):
+        read(tmp_path, crop=(0, 0, 320, 240))
     with pytest.raises(BadInput, match="not binary maps"):
         read(write_hdf5(tmp_path / "val.h5", {"frames": datasets["frames"] * 0.7}))
 

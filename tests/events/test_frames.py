@@ -114,7 +114,7 @@ def test_a_crop_drops_what_lies_outside_it_and_maps_back():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ((1280, 720), r"not 4:3.*--crop 960x720\+160\+0.*--stretch"),
+        ((1280, 720), r"not 4:3.*160, 0, 960, 720.*stretch=True"),
         ((640, 480, (8, 0, 640, 480)), "does not lie inside"),
         ((40_000, 30_000), "outside the limits"),
     ],
