@@ -196,8 +196,9 @@ def test_dsec_is_read_by_a_process_that_has_not_loaded_blosc(tmp_path):
     with h5py.File(write_hdf5(tmp_path / "a.h5", {"t_offset": 0, "ms_to_idx": [0]}), "a") as file:
         for field in "txyp":
             file.create_dataset(f"events/{field}", data=EVENTS[field], compression=blosc)
-    script = "import sys, tdt_deploy as t; print(next(t.Data(sys.argv[1]).recordings()[0].windows(99)).frames.sum())"
-    assert int(subprocess.check_output([sys.executable, "-c", script, tmp_path])) == EXPECTED.sum()
+    script = "import tdt_deploy as t; print(next(t.Data(input()).recordings()[0].windows(99)).frames.sum())"
+    total = subprocess.check_output([sys.executable, "-c", script], input=str(tmp_path), text=True)
+    assert int(total) == EXPECTED.sum()
 
 
 def test_a_video_through_v2e_is_cut_into_10_ms_slices(tmp_path):
