@@ -42,7 +42,8 @@ def simulate(
         raise BadInput(f"A recording of {seconds} s is outside the limits, {MIN_SECONDS} to {MAX_SECONDS} s.")
     if seed < 0:
         raise BadInput(f"The seed is {seed}. Use 0 or more.")
-    if output.exists() and any(entry.name != "lost+found" for entry in output.iterdir()):  # a new disk has it
+    # A new disk has lost+found, and a run that was killed leaves its scratch folder.
+    if any(entry.name != "lost+found" and entry.suffix != ".partial" for entry in output.glob("*")):
         raise BadInput(f"The output {output} exists and is not an empty folder. Choose a new one.")
 
     slices = round(seconds * 1e6 / spec.SLICE_US)

@@ -169,7 +169,7 @@ def test_two_processes_under_torchrun_learn_what_one_does(train):
         for run in ("first", "one", "two")
     )
     assert (two - one).norm() < 0.02 * (one - first).norm()
-    assert reports("two")[0]["loss"] == pytest.approx(reports("one")[0]["loss"], rel=1e-3)
+    assert reports("two")[-1]["loss"] == pytest.approx(reports("one")[-1]["loss"], rel=1e-3)
 
 
 def test_a_run_is_neither_overwritten_nor_resumed_with_other_settings_or_data(train):
