@@ -1,12 +1,11 @@
 """What the GPU suite times: our GPU runners, and the stock PyTorch baselines behind the same interface."""
 
 import numpy as np
-import onnxruntime
 import torch
 
-from tdt_deploy import Unavailable, export, spec
+from tdt_deploy import Unavailable, spec
 from tdt_deploy.convert.engine import check_builder
-from tdt_deploy.extras import is_installed
+from tdt_deploy.extras import is_installed, require
 from tdt_deploy.model.checkpoint import load_checkpoint
 from tdt_deploy.model.network import decode, frame_values
 from tdt_deploy.runners.base import Runner
@@ -36,10 +35,11 @@ NAMES = (
 def why_absent(name):
     """Empty if the contender can run here."""
     kind = name.split()[0]
-    if kind == "fused" and not is_installed("triton"):
-        return "Triton is not installed"
-    if kind in _PROVIDERS and _PROVIDERS[kind] not in onnxruntime.get_available_providers():
-        return "onnxruntime-gpu is not installed"
+    needs = {"fused": ["triton"]} | dict.fromkeys(["tensorrt", *_PROVIDERS], ("onnxruntime", "scipy"))
+    if absent := [module for module in needs.get(kind, []) if not is_installed(module)]:
+        return f"not installed: {', '.join(absent)}"
+    if kind in _PROVIDERS and _PROVIDERS[kind] not in require("onnxruntime", name).get_available_providers():
+        return "not installed: onnxruntime-gpu"
     if kind == "tensorrt":
         try:
             check_builder(None)
@@ -54,6 +54,8 @@ def open_contender(name, checkpoint, options, calib, folder):
         return open_runner(f"{'fused' if name == FUSED else 'pytorch'}:{checkpoint}", options)
     if name in STOCK:
         return StockRunner(load_checkpoint(checkpoint), options, kind)
+    from tdt_deploy import export  # late, since the other contenders run without its packages
+
     path = folder / ("model.engine" if kind == "tensorrt" else "model.onnx")
     shape = {"window": options.window, "batch": options.batch}
     # The suite judges the engine's answers itself.

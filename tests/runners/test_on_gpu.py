@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 
-from tdt_deploy import Unavailable, export
+from tdt_deploy import Unavailable
 from tdt_deploy.convert.engine import check_builder
 from tdt_deploy.metrics import drift_px, logit_error
 from tdt_deploy.model.checkpoint import save_checkpoint
@@ -32,6 +32,16 @@ def tensorrt(request, monkeypatch):
 
 
 @pytest.fixture
+def export():
+    """Imported late: a machine that tests only the fused runtime need not have these."""
+    pytest.importorskip("onnxruntime")
+    pytest.importorskip("scipy")
+    from tdt_deploy import export
+
+    return export
+
+
+@pytest.fixture
 def fused():
     if not torch.cuda.is_available():
         pytest.skip("PyTorch finds no GPU")
@@ -44,7 +54,9 @@ def assert_same_logits(runner, reference, frames):
 
 @pytest.mark.parametrize("live", [False, True])
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
-def test_an_engine_matches_its_graph_call_after_call(tensorrt, small_checkpoint, tmp_path, precision, live):
+def test_an_engine_matches_its_graph_call_after_call(
+    tensorrt, export, small_checkpoint, tmp_path, precision, live
+):
     graph, plan = tmp_path / "a.onnx", tmp_path / "a.engine"
     options = {"precision": precision, "live": live, "calib": probe_frames(20), "max_drift": 100}
     export(small_checkpoint, graph, runtime="tensorrt", window=20, **options)
@@ -56,6 +68,20 @@ def test_an_engine_matches_its_graph_call_after_call(tensorrt, small_checkpoint,
                 runner.reset()
                 reference.reset()
         assert runner.device_ms > 0
+
+
+@pytest.mark.parametrize("live", [False, True])
+@pytest.mark.parametrize("provider", ["CUDA", "Tensorrt"])
+def test_a_gpu_provider_matches_the_cpus(export, small_checkpoint, tmp_path, provider, live):
+    if f"{provider}ExecutionProvider" not in pytest.importorskip("onnxruntime").get_available_providers():
+        pytest.skip(f"ONNX Runtime has no {provider} provider")
+    options = {"runtime": "tensorrt", "live": live, "calib": probe_frames(20), "max_drift": 100}
+    export(small_checkpoint, graph := tmp_path / "a.onnx", window=20, **options)
+    engine = f"onnxruntime-{provider.lower()}:{graph}"
+    with open_runner(engine) as runner, open_runner(f"onnxruntime:{graph}") as reference:
+        for seed in range(3):
+            assert_same_logits(runner, reference, probe_frames(runner.window, seed=seed)[None])
+        assert not any(" Conv," in note and "CPU" in note for note in runner.notes)
 
 
 @pytest.mark.parametrize(
