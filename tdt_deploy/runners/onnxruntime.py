@@ -31,9 +31,11 @@ class OnnxRuntimeRunner(Runner):
         )
         if self.provider not in ort.get_available_providers():
             raise absent
+        # On ARM it rewrites fp16 pools as channels-last ones, for which 1.23 then has no kernel.
+        skipped = ["NhwcTransformer"] if self.precision == "fp16" else []
         try:
             self._session = ort.InferenceSession(
-                path, self._settings(), self._providers(), enable_fallback=False
+                path, self._settings(), self._providers(), enable_fallback=False, disabled_optimizers=skipped
             )
         except Exception as error:  # its errors share no base class
             raise BadInput(f"ONNX Runtime cannot load {path}: {first_line(error)}") from error
