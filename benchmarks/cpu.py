@@ -20,11 +20,11 @@ from tdt_deploy.extras import is_installed
 from tdt_deploy.measure.timing import time_calls
 from tdt_deploy.metrics import drift_px
 from tdt_deploy.model.checkpoint import load_checkpoint
-from tdt_deploy.model.folded import adaptive_pool_matrix
+from tdt_deploy.model.weights import adaptive_pool_matrix
 from tdt_deploy.runners.base import Runner, RunOptions
 from tdt_deploy.runners.open import open_runner
 from tdt_deploy.runners.signature import checkpoint_signature
-from tdt_deploy.spec import CODE_SCALE, FEATURE_SHAPE, Variant
+from tdt_deploy.spec import CODE_SCALE, Variant
 from tdt_deploy.tracking.tracker import fill_windows
 
 THREADS = 2
@@ -34,18 +34,17 @@ class Patched(torch.nn.Module):
     def __init__(self, network):
         super().__init__()
         self.network = network
-        if network.mamba:  # spelt out as the authors have it, since the exporter lacks the operator
+        if network.mamba:  # written out as the authors have it, since the exporter lacks the operator
             norm = network.mamba.norm
             norm.forward = lambda u: u * torch.rsqrt((u * u).mean(-1, keepdim=True) + norm.eps) * norm.weight
 
     def forward(self, frames):
         maps = self.network.convolve(frames)
-        sizes = zip(maps.shape[2:], FEATURE_SHAPE, strict=True)
+        shape = self.network.architecture.feature_shape
+        sizes = zip(maps.shape[2:], shape, strict=True)
         channel, row, column = (torch.tensor(adaptive_pool_matrix(int(a), b)) for a, b in sizes)
         pooled = (row.T @ maps @ column).flatten(3)
-        return self.network.logits(
-            (pooled if len(channel) == FEATURE_SHAPE[0] else channel.T @ pooled).flatten(2)
-        )
+        return self.network.logits((pooled if len(channel) == shape[0] else channel.T @ pooled).flatten(2))
 
 
 class StockOpenVino(Runner):

@@ -117,11 +117,11 @@ def with_extra_work(model: onnx.ModelProto, short: onnx.ModelProto, frames: int)
 
 def make_engines(folder: Path, runtime: str, window: int, quick: bool) -> None:
     from tdt_deploy import export
+    from tdt_deploy.architecture import Widths
     from tdt_deploy.model.checkpoint import save_checkpoint
     from tdt_deploy.model.probe import probe_frames
     from tdt_deploy.model.seeded import SMALL, seeded_network
     from tdt_deploy.simulator.recordings import simulate
-    from tdt_deploy.spec import Widths
 
     checkpoint, plain, extra_frames = folder / "seeded.pth", folder / "plain.onnx", round(EXTRA_WORK * window)
     save_checkpoint(seeded_network(widths=SMALL if quick else Widths()), checkpoint)

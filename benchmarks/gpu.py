@@ -24,6 +24,7 @@ import numpy as np
 import torch
 
 from tdt_deploy import TdtError, Unavailable, storage
+from tdt_deploy.architecture import Widths
 from tdt_deploy.cli.output import show_notes, show_table
 from tdt_deploy.dataset import as_data
 from tdt_deploy.errors import first_line
@@ -36,7 +37,7 @@ from tdt_deploy.model.seeded import SMALL, seeded_network
 from tdt_deploy.outputs import Kind, check_output, has_keys
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.open import open_runner
-from tdt_deploy.spec import FILTER_WINDOW, Widths
+from tdt_deploy.spec import FILTER_WINDOW
 from tdt_deploy.tracking.tracker import fill_windows
 from tdt_deploy.workflows.build import MAX_LOGIT_ERROR
 

@@ -5,9 +5,10 @@ import torch
 
 from tdt_deploy import Unavailable, spec
 from tdt_deploy.convert.engine import check_builder
+from tdt_deploy.decoding import smoothing_matrix
 from tdt_deploy.extras import is_installed, require
 from tdt_deploy.model.checkpoint import load_checkpoint
-from tdt_deploy.model.network import decode, frame_values
+from tdt_deploy.model.network import frame_values
 from tdt_deploy.runners.base import Runner
 from tdt_deploy.runners.open import open_runner
 from tdt_deploy.runners.signature import LOGITS, POSITIONS, checkpoint_signature
@@ -77,12 +78,20 @@ class StockRunner(Runner):
         dtype = torch.float16 if self.device == "cuda" else torch.float32  # the CPU has no fp16 3-D pool
         network = checkpoint.network.to(self.device, dtype).requires_grad_(False)
         for block in network.conv_blocks:
-            block.layers.to(memory_format=torch.channels_last_3d)
+            block.to(memory_format=torch.channels_last_3d)
         frames = torch.from_numpy(signature.frames.zeros()).to(self.device)
+
+        smoothing = [
+            torch.tensor(smoothing_matrix(bins), device=self.device)
+            for bins in (spec.GRID_WIDTH, spec.GRID_HEIGHT)
+        ]
 
         def forward(frames):
             logits = network(frame_values(frames).to(dtype))
-            xy, confidence = decode(*logits)
+            xy = torch.stack([head.argmax(-1) for head in logits], -1).float()
+            confidence = sum(
+                (h.float() @ m).softmax(-1).amax(-1) for h, m in zip(logits, smoothing, strict=True)
+            )
             return torch.cat([*(head.float() for head in logits), xy, confidence[..., None]], dim=-1)
 
         if self.device == "cpu":

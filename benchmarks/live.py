@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from tdt_deploy import Data, LiveTracker, bench, export, storage
+from tdt_deploy.architecture import Widths
 from tdt_deploy.cli.bench import show_results
 from tdt_deploy.cli.output import show_table
 from tdt_deploy.dataset import Recording
@@ -28,7 +29,7 @@ from tdt_deploy.report.tables import paced_table
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.open import open_runner
 from tdt_deploy.simulator.recordings import simulate
-from tdt_deploy.spec import SLICE_US, Widths
+from tdt_deploy.spec import SLICE_US
 from tdt_deploy.tracking.replay import packets
 
 THREADS = 2
@@ -55,7 +56,7 @@ def with_bursts(recording: Recording) -> list[Packet]:
 
 def replay(engine: str, recording: Recording, slices: list[Packet]) -> Paced:
     with open_runner(engine, RunOptions(threads=THREADS)) as runner:
-        tracker = LiveTracker(runner, sensor=recording.sensor)
+        tracker = LiveTracker(runner, sensor=recording.sensor, time_unit="us")
         list(delays_ms(tracker, slices[:10]))  # to warm up
         tracker.reset()
         return count_deadlines(delays_ms(tracker, slices))

@@ -5,10 +5,10 @@ import torch
 from common import Row, Setup, run
 
 from tdt_deploy import Tracker, export
+from tdt_deploy.decoding import decode
 from tdt_deploy.metrics import accuracy, drift_px
 from tdt_deploy.model.checkpoint import load_checkpoint
 from tdt_deploy.model.live import clip_features, window_features
-from tdt_deploy.model.network import decode
 
 FORMS = {"sliding": {"live_form": "sliding"}, "carried": {}, "carried int8": {"precision": "int8"}}
 
@@ -24,8 +24,8 @@ def rerun(network, frames: np.ndarray, window: int, lookaheads: list[int]) -> di
     for tick, features in enumerate(window_features(network, stream, window)):
         if tick >= window:
             features[:, :3] = next(starts)[:, :3]
-        answers.append(decode(*network.logits(features))[0][0].numpy())
-    whole = decode(*network(stream[None, -window:]))[0][0].numpy()
+        answers.append(decode(*map(np.asarray, network.logits(features))).xy[0])
+    whole = decode(*map(np.asarray, network(stream[None, -window:]))).xy[0]
     assert drift_px(answers[-1], whole) < 0.05, "the shortcut must give the whole window's answers"
     return {late: np.array([xy[-1 - late] for xy in answers[late:]]) for late in lookaheads}
 

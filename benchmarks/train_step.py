@@ -6,12 +6,12 @@ import copy
 import torch
 
 from tdt_deploy import storage
+from tdt_deploy.architecture import Widths, paper_network
 from tdt_deploy.measure.environment import describe_environment
 from tdt_deploy.measure.timing import time_calls
 from tdt_deploy.model.network import TDTracker
 from tdt_deploy.model.probe import probe_frames
 from tdt_deploy.model.seeded import SMALL
-from tdt_deploy.spec import Widths
 from tdt_deploy.training.loss import heatmap_loss
 from tdt_deploy.training.recipe import Phase, Recipe
 from tdt_deploy.training.step import Stepper
@@ -20,7 +20,7 @@ RATE = 1e-4
 
 
 def steps(widths: Widths, batch: int, window: int) -> dict:
-    network = TDTracker(widths=widths)
+    network = TDTracker(paper_network(widths=widths))
     frames = torch.from_numpy(probe_frames(batch * window)).unflatten(0, (batch, window))
     xy = torch.rand(batch, window, 2) * 60
     optimizer = torch.optim.AdamW(network.parameters(), RATE)

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+from pathlib import Path
 from types import ModuleType
 
 from tdt_deploy.errors import Unavailable, first_line
@@ -19,6 +20,8 @@ EXTRA_OF_MODULE = {
 
 
 def install_command(module: str) -> str:
+    if module == "tensorrt" and Path("/etc/nv_tegra_release").exists():  # a Jetson has it from JetPack alone
+        return "python3 -m venv --system-site-packages .venv"
     extra = EXTRA_OF_MODULE.get(module.partition(".")[0])
     target = f'".[{extra}]"' if extra else "."
     return f"pip install {target}"

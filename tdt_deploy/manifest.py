@@ -1,36 +1,46 @@
 """What an artifact says of itself: ONNX metadata for a graph, a JSON sidecar for a TensorRT plan."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal
 
 from tdt_deploy import storage
+from tdt_deploy.architecture import Architecture
 from tdt_deploy.errors import BadInput, first_line
-from tdt_deploy.files import MAX_MODEL_BYTES, atomic_path, existing_file, sha256, write_atomic
-from tdt_deploy.outputs import PLAN, sidecar_path
-from tdt_deploy.spec import ConvForm, GraphRuntime, GruForm, LiveForm, Precision, ScanForm, Variant
+from tdt_deploy.files import MAX_MODEL_BYTES, atomic_path, existing_file, read_text, sha256, write_atomic
+from tdt_deploy.outputs import sidecar_path
+from tdt_deploy.runtimes import STYLES
+from tdt_deploy.spec import ConvForm, GruForm, LiveForm, Precision, ScanForm, Variant, frame_dtype
 from tdt_deploy.version import __version__
 
 if TYPE_CHECKING:
     import onnx
 
-FORMAT = 1
+FORMAT = 2
 METADATA_KEY = "tdt_deploy.manifest"
-PLAN_SUFFIXES = PLAN.suffixes
 
 
 @dataclass(frozen=True)
 class Form:
-    """How the graph spells the network. Every form of a window computes the same function."""
+    """Which operators the graph uses. Every form computes the same function."""
 
     convs: ConvForm
-    scan: ScanForm | LiveForm  # a live step has its own two ways to cover the past
+    scan: ScanForm | None  # None where there is no scan: in a live step, and without Mamba
     gru: GruForm
 
     def __str__(self) -> str:
-        past = "state" if self.scan in get_args(LiveForm) else "scan"
-        return f"{self.convs} convs, {self.scan} {past}, {self.gru} GRU"
+        scan = f"{self.scan} scan, " if self.scan else ""
+        return f"{self.convs} convs, {scan}{self.gru} GRU"
+
+
+@dataclass(frozen=True)
+class Live:
+    """What a live step has, and a window has not."""
+
+    form: LiveForm
+    lookahead: int
+    memory_frames: int  # how many frames back can still reach its state
 
 
 @dataclass(frozen=True)
@@ -56,6 +66,7 @@ class Drift:
     frames: int
     measured_on: str
     peak_activation: float | None = None  # the largest value that an fp16 graph had to hold
+    from_whole: bool = False  # whether PyTorch ran trained blocks that the graph has dropped
 
 
 @dataclass(frozen=True)
@@ -66,29 +77,48 @@ class Plan:
     gpu_arch: str
     conv_precisions: dict[str, str]  # as the builder reported them
     probe_drift_px: float | None = None  # engine against graph; None when built without that GPU
+    layers: int | None = None  # of the engine, after the builder has fused what it can
 
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
     format: int = FORMAT
     checkpoint_sha256: str
+    weights: str | None = None  # which of the checkpoint's sets, if not its first
+    dropped: tuple[str, ...] = ()  # what the checkpoint holds and the graph does not
     variant: Variant
+    network: Architecture | None = None  # None in a file of format 1
     window: int  # for a live step, the frames that its recurrent layers look back over
     batch: int
     precision: Precision
-    runtime: GraphRuntime
+    runtime: str
     form: Form
-    lookahead: int | None = None  # set for a live step graph only
+    live: Live | None = None
+    float_input: bool | None = False  # None for a plan of format 1, whose sidecar did not say
     float_layers: tuple[str, ...] = ()  # convolutions of an int8 graph that stay in float
     calibration: Calibration | None = None
     drift: Drift | None = None
     versions: dict[str, str] = field(default_factory=dict)
     plan: Plan | None = None
 
-    @property
-    def memory_frames(self) -> int:
-        """How many frames back can still reach a live step's state. The convolutions add 3 each way."""
-        return self.window * (2 if self.form.scan == "carried" else 1) + 6
+    def __post_init__(self) -> None:
+        if self.runtime not in STYLES:
+            raise ValueError(f"its runtime, {self.runtime!r}, is unknown")
+
+
+def parse_manifest(text: str, source: str) -> Manifest:
+    return storage.from_json(text, Manifest, FORMAT, source, {1: _from_format_1})
+
+
+def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """It kept a live step's form as `scan`, and its convolutions saw at most 3 frames each way."""
+    fields = fields | {"float_input": None}
+    if fields.get("lookahead") is None:
+        return fields
+    form = fields["form"]["scan"]
+    memory_frames = fields["window"] * (2 if form == "carried" else 1) + 6
+    live = {"form": form, "lookahead": fields["lookahead"], "memory_frames": memory_frames}
+    return fields | {"live": live, "form": fields["form"] | {"scan": None}}
 
 
 def tool_versions(*packages: str) -> dict[str, str]:
@@ -115,7 +145,15 @@ def read_graph(path: Path) -> tuple["onnx.ModelProto", Manifest | None]:
     except DecodeError as error:
         raise BadInput(f"{path} is truncated or not ONNX ({first_line(error)}). Export it again.") from error
     text = {entry.key: entry.value for entry in graph.metadata_props}.get(METADATA_KEY)
-    return graph, storage.from_json(text, Manifest, FORMAT, f"The manifest in {path}") if text else None
+    if not text:
+        return graph, None
+    manifest = parse_manifest(text, f"The manifest in {path}")
+    if manifest.float_input is None:
+        floats = graph.graph.input[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT
+        manifest = replace(
+            manifest, float_input=floats and frame_dtype(manifest.variant.representation) == "uint8"
+        )
+    return graph, manifest
 
 
 def read_plan(path: Path) -> tuple[bytes, Manifest | None]:
@@ -124,7 +162,7 @@ def read_plan(path: Path) -> tuple[bytes, Manifest | None]:
     sidecar = sidecar_path(path)
     if not sidecar.exists():
         return plan, None
-    manifest = storage.read_json(sidecar, Manifest, FORMAT, "sidecar")
+    manifest = parse_manifest(read_text(sidecar, "sidecar"), f"The sidecar {sidecar}")
     if manifest.plan is None or manifest.plan.sha256 != sha256(plan):
         raise BadInput(
             f"{sidecar} describes another plan: {path} is truncated or was replaced. "

@@ -1,8 +1,8 @@
-"""What a TDTracker is: its grid, its variants, and the limits on its shapes."""
+"""What every TDTracker shares: its grid, its variants, and the limits on its shapes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from tdt_deploy.errors import BadInput
 
@@ -10,13 +10,10 @@ GRID_WIDTH = 80
 GRID_HEIGHT = 60
 SLICE_US = 10_000
 CODE_SCALE = 15  # the network reads a uint8 frame as code / 15, and a float32 frame as it is
-FEATURE_SHAPE = (128, 4, 4)
-FEATURES = 2048
-POOL = 3
+FEATURE_MAP = (4, 4)  # the adaptive pool's rows and columns
 NORM_EPS = 1e-5
-CONFIDENCE_KERNEL = 10
-CONFIDENCE_PADDING = 1
 DEFAULT_WINDOW = 100
+DEFAULT_MAX_DRIFT_PX = 0.25
 RECENT_FRAMES = 16  # a carried live step runs these again at each tick, with those of its lookahead
 FILTER_WINDOW = 100  # the filter has one weight per frequency of a window this long
 PAPER_GPU_ARCH = "sm89"  # an RTX 4090
@@ -27,7 +24,6 @@ MAX_FRAMES_PER_CALL = 16_000
 MAX_THREADS = 1_024
 
 Precision = Literal["fp32", "fp16", "int8"]
-GraphRuntime = Literal["onnxruntime", "openvino", "tensorrt"]
 Block = Literal["filter", "mamba", "temporal"]
 ConvForm = Literal["2d", "3d"]
 ScanForm = Literal["loop", "log"]
@@ -70,23 +66,13 @@ class Variant:
     temporal: bool = True
     representation: Representation = "binary_map"
 
+    @property
+    def absent(self) -> list[Block]:
+        return [block for block in get_args(Block) if not getattr(self, block)]
+
     def __str__(self) -> str:
-        absent = [f"no {block}" for block in ("filter", "mamba", "temporal") if not getattr(self, block)]
+        absent = [f"no {block}" for block in self.absent]
         return ", ".join([*(absent or ["all blocks"]), self.representation.replace("_", " ")])
-
-
-@dataclass(frozen=True)
-class Widths:
-    """Layer sizes. The defaults are the paper's."""
-
-    spatial: tuple[int, int, int] = (32, 64, 128)
-    temporal: tuple[int, int, int] = (32, 64, 128)
-    gru: int = 128
-    head: int = 128
-    mamba_inner: int = 512
-    mamba_state: int = 16
-    mamba_rank: int = 16
-    mamba_kernel: int = 4
 
 
 def check_shape(window: int, batch: int, variant: Variant) -> None:

@@ -3,28 +3,36 @@
 import dataclasses
 import difflib
 import typing
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
 from tdt_deploy.errors import BadInput
-from tdt_deploy.files import PathLike, read_text, write_atomic
+from tdt_deploy.files import PathLike, escaped, read_text, write_atomic
 
 T = TypeVar("T")
+Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 def to_json(record: object, indent: int = 2) -> str:
-    return msgspec.json.format(msgspec.json.encode(record), indent=indent).decode()
+    return msgspec.json.format(
+        msgspec.json.encode(escaped(msgspec.to_builtins(record))), indent=indent
+    ).decode()
 
 
 def write_json(path: PathLike, record: object) -> None:
     write_atomic(path, to_json(record) + "\n")
 
 
-def from_json(text: str, kind: type[T], newest_format: int, source: str) -> T:
-    """Parse a record with a `format` field. `source` starts an error's sentence, like "The ranges a.json"."""
+def from_json(
+    text: str, kind: type[T], newest_format: int, source: str, upgrades: Mapping[int, Upgrade] | None = None
+) -> T:
+    """Parse a record with a `format` field. `source` starts an error's sentence, like "The ranges a.json".
+
+    `upgrades` takes the fields of each older format to the next.
+    """
     try:
         fields = msgspec.json.decode(text, type=dict[str, Any])
         version = fields.get("format")
@@ -35,8 +43,10 @@ def from_json(text: str, kind: type[T], newest_format: int, source: str) -> T:
                 f"{source} has format {version}, and this release reads up to {newest_format}. "
                 "Upgrade tdt-deploy."
             )
+        for older in range(version, newest_format):
+            fields = (upgrades or {})[older](fields) | {"format": older + 1}
         return msgspec.convert(fields, kind)
-    except (msgspec.MsgspecError, RecursionError) as error:
+    except (msgspec.MsgspecError, RecursionError, LookupError, TypeError) as error:
         raise BadInput(f"{source} is damaged or of another kind: {error}. Make it again.") from error
 
 

@@ -15,8 +15,9 @@ import triton
 from torch.nn import functional as F
 from triton.backends.compiler import GPUTarget
 
-from tdt_deploy.model.folded import fold_convs
-from tdt_deploy.model.network import TDTracker, decode, frame_values
+from tdt_deploy.architecture import paper_network
+from tdt_deploy.decoding import decode as decode_arrays
+from tdt_deploy.model.network import TDTracker, frame_values
 from tdt_deploy.model.probe import probe_frames
 from tdt_deploy.model.seeded import seeded_network
 from tdt_deploy.runners.base import RunOptions
@@ -24,6 +25,10 @@ from tdt_deploy.runners.fused.convs import plan_convs
 from tdt_deploy.runners.fused.program import Program
 from tdt_deploy.runners.fused.sequence import SequencePlan
 from tdt_deploy.runners.open import open_runner
+
+
+def decode(*logits):
+    return [torch.from_numpy(part) for part in decode_arrays(*map(np.asarray, logits))]
 
 
 def _error(got, wanted):
@@ -36,14 +41,12 @@ def conv_errors(variant, widths, batch, window, every_tiling):
     frames = torch.from_numpy(probe_frames(batch * window, variant.representation)).unflatten(
         0, (batch, window)
     )
-    (pack, *steps), maps = plan_convs(fold_convs(network), frames)
+    (pack, *steps), maps = plan_convs(network.weights().convs(), frames)
     pack[0]()
     errors, x = {}, frame_values(frames).transpose(1, 2)
     for block, options, target in zip(network.conv_blocks, steps, maps[1:], strict=True):
-        x = block.layers(x)
-        if block.pooled:
-            x = F.avg_pool3d(x, (1, 3, 3))
-        elif target is maps[-1]:
+        x = block(x)
+        if target is maps[-1]:
             x = F.adaptive_avg_pool3d(x, (window, 4, 4))
         # The whole buffer is compared, so a write into the padding shows.
         target.values[..., : x.shape[1]] = x.permute(0, 2, 3, 4, 1)
@@ -51,7 +54,7 @@ def conv_errors(variant, widths, batch, window, every_tiling):
         for index, launch in enumerate(options if every_tiling else options[:1]):
             target.values.fill_(torch.nan)
             launch()
-            errors[f"{block.name}, tiling {index}"] = _error(target.whole, wanted)
+            errors[f"{block.layer.name}, tiling {index}"] = _error(target.whole, wanted)
     return errors
 
 
@@ -114,7 +117,9 @@ def compiled_resources(arch, variant, widths):
     frames = torch.from_numpy(probe_frames(100, variant.representation))[None]
     found = []
     for launch in (
-        launch for step in Program(TDTracker(variant, widths).eval(), frames).steps for launch in step
+        launch
+        for step in Program(TDTracker(paper_network(variant, widths)).eval(), frames).steps
+        for launch in step
     ):
         kernel = launch.kernel.warmup(grid=launch.grid, **launch.arguments)
         with tempfile.TemporaryDirectory() as folder:

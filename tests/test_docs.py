@@ -90,3 +90,15 @@ def test_the_step_graphs_test_vector(tmp_path):
             [[n, *np.concatenate(runner.run(frame[None, None]), None)] for n, frame in enumerate(frames)]
         )
     np.testing.assert_allclose(got[wanted[:, 0].astype(int)], wanted, atol=2e-3)
+
+
+def test_the_architecture_pages_new_network_trains_and_exports(tmp_path, cli):
+    [recipe] = re.findall(
+        r"^```toml\n(.*?)^```", text_of(ROOT / "docs" / "architecture.md"), re.MULTILINE | re.DOTALL
+    )
+    (tmp_path / "new.toml").write_text(recipe)
+    simulate(tmp_path / "eyes", 1, 0.2)
+    cli("train", tmp_path / "eyes", "-o", tmp_path / "run", "--recipe", tmp_path / "new.toml", "--steps", 2,
+        "--batch", 2, "--window", 5)  # fmt: skip
+    network = export(tmp_path / "run" / "last.pth", tmp_path / "a.onnx", live=True).manifest.network
+    assert (network.frames_back, network.frames_ahead, network.map_sizes[-1]) == (2, 0, (6, 8))

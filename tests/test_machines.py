@@ -123,7 +123,8 @@ def terminated(arguments, is_busy, folder):
 def test_sigterm_leaves_no_partial_output_and_no_child(tmp_path, engine):
     def workers(pid):
         children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        return [Path("/proc", child) for child in children]
+        found = [Path("/proc", child) for child in children]
+        return [child for child in found if "numpy" in (child / "maps").read_text()]  # once it has started
 
     terminated(["simulate", "-o", tmp_path, "--seconds", 600], lambda _: [*tmp_path.rglob("*.h5")], tmp_path)
     assert not [*tmp_path.iterdir()]

@@ -6,18 +6,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tdt_deploy import BadInput, storage
+from tdt_deploy.architecture import paper_network
 from tdt_deploy.files import sha256
 from tdt_deploy.manifest import (
-    FORMAT,
     Calibration,
     Drift,
     Form,
+    Live,
     Manifest,
     Plan,
     RecordingId,
+    parse_manifest,
     read_plan,
     write_plan,
 )
+from tdt_deploy.runtimes import STYLES
 from tdt_deploy.spec import Variant
 
 numbers = st.floats(0, 1e6)
@@ -26,7 +29,9 @@ manifests = st.builds(
     variant=st.builds(Variant, st.booleans(), st.booleans(), st.booleans()),
     window=st.integers(1, 2000),
     batch=st.integers(1, 64),
-    lookahead=st.none() | st.integers(0, 99),
+    runtime=st.sampled_from(list(STYLES)),
+    network=st.sampled_from([None, paper_network()]),
+    live=st.none() | st.builds(Live, lookahead=st.integers(0, 99), memory_frames=st.integers(0, 999)),
     calibration=st.none()
     | st.builds(Calibration, st.text(), st.tuples(st.builds(RecordingId)), st.integers(0, 9999)),
     drift=st.none() | st.builds(Drift, numbers, st.integers(0, 9999), st.text(), st.none() | numbers),
@@ -50,8 +55,9 @@ EXAMPLE = Manifest(
     batch=1,
     precision="int8",
     runtime="tensorrt",
-    form=Form("2d", "sliding", "operator"),
-    lookahead=3,
+    form=Form("2d", None, "operator"),
+    live=Live("sliding", 3, 106),
+    float_input=None,
     float_layers=("conv1_spatial",),
     calibration=Calibration("resting", (RecordingId("1_1", "cd"),), 50),
     drift=Drift(0.1, 200, "eyes"),
@@ -61,7 +67,7 @@ EXAMPLE = Manifest(
 
 
 def parse(text):
-    return storage.from_json(text, Manifest, FORMAT, "The manifest")
+    return parse_manifest(text, "The manifest")
 
 
 def test_format_1_opens_whole():
@@ -82,8 +88,8 @@ def test_damage_is_an_error_or_a_manifest_but_never_a_crash(at, noise):
 
 
 def test_a_newer_format_asks_for_an_upgrade():
-    with pytest.raises(BadInput, match=r"format 2.*Upgrade"):
-        parse('{"format": 2}')
+    with pytest.raises(BadInput, match=r"format 3.*Upgrade"):
+        parse('{"format": 3}')
 
 
 def test_a_plan_and_its_sidecar_belong_together(tmp_path):

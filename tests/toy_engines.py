@@ -61,7 +61,7 @@ def toy_engine(path, xy=(40, 20), window=10, batch=1, work=0, lookahead=None, ca
         precision="fp32",
         runtime="onnxruntime",
         form=manifest.Form("2d", "loop", "operator"),
-        lookahead=lookahead,
+        live=None if lookahead is None else manifest.Live("sliding", lookahead, window + 6),
         calibration=manifest.Calibration("resting", sources, 1) if sources else None,
     )
     manifest.embed(model, described)

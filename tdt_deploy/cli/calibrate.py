@@ -45,7 +45,7 @@ def command(
             str(len({window.recording for window in windows})),
             f"{min(window.burst for window in windows):,} to {max(window.burst for window in windows):,}",
         ]
-        for kind, windows in calibrated.windows.items()
+        for kind, windows in calibrated.selection.calibration.items()
         if windows
     ]
     used = calibrated.ranges.calibration

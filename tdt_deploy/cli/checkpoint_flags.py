@@ -10,6 +10,9 @@ from tdt_deploy.spec import Block
 
 def checkpoint_flags(command: Callable[..., Any]) -> Callable[..., Any]:
     command = click.option(
+        "--weights", metavar="NAME", help="Which set to take from a file with several, such as raw and EMA."
+    )(command)
+    command = click.option(
         "--ignore-unknown",
         is_flag=True,
         help="Skip tensors that TDTracker does not have, rather than refuse.",
@@ -18,5 +21,5 @@ def checkpoint_flags(command: Callable[..., Any]) -> Callable[..., Any]:
         "--without",
         type=click.Choice(get_args(Block)),
         multiple=True,
-        help="Drop a block that the checkpoint stores but its forward pass did not use.",
+        help="Leave out a block, such as one that a checkpoint stores and its forward pass did not use.",
     )(command)

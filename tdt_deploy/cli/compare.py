@@ -57,10 +57,10 @@ def command(
     """
     from tdt_deploy.cli.output import progress_bar, show_notes, show_table
     from tdt_deploy.files import write_atomic
-    from tdt_deploy.measure.results import write_results
     from tdt_deploy.measure.verdict import EXIT_CODES
     from tdt_deploy.outputs import COMPARISON, SUMMARY, check_outputs
     from tdt_deploy.report.comparison import comparison_markdown, comparison_table, verdict_lines
+    from tdt_deploy.storage import write_json
     from tdt_deploy.workflows.compare import compare
 
     check_outputs([(json_path, COMPARISON), (markdown, SUMMARY)], [base, new])
@@ -72,7 +72,7 @@ def command(
     for line in verdict_lines(comparison):
         click.secho(line, bold=True)
     if json_path:
-        write_results(json_path, comparison)
+        write_json(json_path, comparison)
     if markdown:
         write_atomic(markdown, comparison_markdown(comparison))
     sys.exit(EXIT_CODES[comparison.verdict])

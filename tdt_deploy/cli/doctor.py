@@ -29,16 +29,16 @@ def _self_test() -> None:
         outcomes = self_test(progress)
     rows = [
         [
-            o.case.runtime,
+            o.case.runtime.name,
             o.case.precision,
             "live" if o.case.live else "window",
-            "ok" if o.passed else "FAILED",
+            o.result,
             o.detail,
         ]
         for o in outcomes
     ]
     show_table(["runtime", "precision", "shape", "result", ""], rows, "Self-test, against PyTorch", left=5)
-    if failed := [f"{o.case.runtime} {o.case.precision}" for o in outcomes if not o.passed]:
+    if failed := [f"{o.case.runtime.name} {o.case.precision}" for o in outcomes if o.result == "FAILED"]:
         raise CheckFailed(
             f"The self-test failed for: {', '.join(failed)}. Do not rely on those on this machine."
         )

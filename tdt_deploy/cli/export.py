@@ -5,7 +5,8 @@ from click.core import ParameterSource
 
 from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
 from tdt_deploy.cli.data_options import data_options
-from tdt_deploy.spec import ConvForm, GraphRuntime, GruForm, LiveForm, Precision, ScanForm
+from tdt_deploy.runtimes import STYLES
+from tdt_deploy.spec import DEFAULT_MAX_DRIFT_PX, ConvForm, GruForm, LiveForm, Precision, ScanForm
 
 
 def _choice(kind: object) -> click.Choice:
@@ -19,7 +20,7 @@ def _choice(kind: object) -> click.Choice:
 )
 @click.option("--precision", type=_choice(Precision), help="[default: fp32]")
 @click.option(
-    "--runtime", type=_choice(GraphRuntime), help="[default: onnxruntime, or tensorrt for an .engine]"
+    "--runtime", type=click.Choice(STYLES), help="[default: onnxruntime, or tensorrt for an .engine]"
 )
 @click.option(
     "--calib", type=click.Path(), metavar="DATA", help="Recordings to calibrate and check on, or RANGES.json."
@@ -36,19 +37,24 @@ def _choice(kind: object) -> click.Choice:
 @click.option(
     "--gpu-arch", metavar="smXX", help="Build for this GPU architecture.  [default: this machine's]"
 )
-@click.option("--max-drift", type=float, metavar="PX", help="Fail past this mean drift.  [default: 0.5]")
+@click.option(
+    "--max-drift",
+    type=float,
+    metavar="PX",
+    help=f"Fail past this mean drift.  [default: {DEFAULT_MAX_DRIFT_PX}]",
+)
 @click.option(
     "--recipe",
     metavar="FILE|NAME",
-    help="Options from TOML, or: cpu, cpu-openvino, rtx4090, jetson-orin, live.",
+    help="Options from TOML, or: cpu, cpu-openvino, cpu-arm, rtx4090, jetson-orin, live.",
 )
 @click.option("--float-input", is_flag=True, help="Take float32 frames (code / 15), not uint8 codes.")
 @click.option(
     "--float-layer", "float_layers", multiple=True, metavar="CONV", help="Keep this layer out of int8."
 )
-@click.option("--convs", type=_choice(ConvForm), help="The graph's form. Each runtime has its default.")
-@click.option("--scan", type=_choice(ScanForm), help="Likewise.")
-@click.option("--gru", type=_choice(GruForm), help="Likewise.")
+@click.option("--convs", type=_choice(ConvForm), help="3-D convolutions, or 2-D with time as the batch.")
+@click.option("--scan", type=_choice(ScanForm), help="Mamba's scan as a loop, or in log depth with none.")
+@click.option("--gru", type=_choice(GruForm), help="The GRU as ONNX's operator, or step by step.")
 @click.option(
     "--triton-repository",
     type=click.Path(),

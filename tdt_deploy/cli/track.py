@@ -1,3 +1,4 @@
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,7 +44,7 @@ def command(data: "Data", engine: str, output: str, **rest: Any) -> None:
     from tdt_deploy.workflows.track import track
 
     options = RunOptions(
-        **{name: rest.pop(name) for name in ("window", "threads", "without", "ignore_unknown")}
+        **{field.name: rest.pop(field.name) for field in fields(RunOptions) if field.name in rest}
     )
     with progress_bar() as progress:
         done = track(data, engine, output, options=options, progress=progress, **rest)

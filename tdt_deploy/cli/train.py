@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 from tdt_deploy import spec
+from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
 from tdt_deploy.cli.data_options import data_options
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ _PATH = click.Path(path_type=Path)
 @click.option("--recipe", metavar="FILE|NAME", help="Settings, which flags override.  [default: paper]")
 @click.option("--init", metavar="CHECKPOINT", help="Fine-tune these weights.")
 @click.option("--resume", is_flag=True, help="Go on with the run in FOLDER, if it holds one.")
-@click.option("--without", multiple=True, type=click.Choice(get_args(spec.Block)), help="Leave a block out.")
+@checkpoint_flags
 @click.option(
     "--representation", type=click.Choice(get_args(spec.Representation)), help="What a frame holds."
 )
@@ -78,14 +79,16 @@ def command(
 
     import torch
 
-    from tdt_deploy.cli.output import progress_bar, show_table
+    from tdt_deploy.cli.output import progress_bar, show_notes, show_table
     from tdt_deploy.metrics import THRESHOLDS_PX
     from tdt_deploy.training.loop import train
     from tdt_deploy.training.recipe import load_recipe
 
+    flags["ignore_unknown"] = flags["ignore_unknown"] or None  # if not given, the recipe decides
     settings = load_recipe(recipe, **{key: value for key, value in flags.items() if value is not None})
     settings = replace(settings, without=tuple(sorted({*settings.without, *without})))
     validation = replace(data, path=val or data.path, split=val_split) if val or val_split else None
+    show_notes(validation.notes() if validation else ())
     if threads:
         torch.set_num_threads(threads)
     run = partial(

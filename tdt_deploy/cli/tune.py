@@ -4,7 +4,7 @@ import click
 
 from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
 from tdt_deploy.cli.data_options import data_options
-from tdt_deploy.spec import MAX_THREADS
+from tdt_deploy.spec import DEFAULT_MAX_DRIFT_PX, MAX_THREADS
 
 if TYPE_CHECKING:
     from tdt_deploy.workflows.tune import Trial
@@ -30,6 +30,13 @@ if TYPE_CHECKING:
     metavar="PX",
     help="Allowed growth of the mean error or, without labels, drift.",
 )
+@click.option(
+    "--max-drift",
+    default=DEFAULT_MAX_DRIFT_PX,
+    show_default=True,
+    metavar="PX",
+    help="Allowed mean drift from PyTorch.",
+)
 @click.option("--window", default=100, show_default=True, help="Frames a window.")
 @click.option("--batch", default=1, show_default=True, help="Windows a call.")
 @click.option(
@@ -45,11 +52,14 @@ def command(**options: Any) -> None:
 
     with progress_bar() as progress:
         tuned = tune(progress=progress, **options)
+    reference = tuned.reference
     headers = ["runtime", "precision", "convs", "scan", "GRU", "outcome", "p50 ms", "loss px", "drift px"]
     rows = [_row(trial, trial is tuned.trials[0]) for trial in tuned.trials]
-    show_table(headers, rows, f"Tried on {tuned.frames:,} frames", left=6)
+    show_table(headers, rows, f"Tried on {len(reference.xy):,} frames of {reference.sample.name}", left=6)
     basis = (
-        "growth of the mean error against the labels" if tuned.labelled else "drift: the data has no labels"
+        "growth of the mean error against the labels"
+        if reference.labelled
+        else "drift: the data has no labels"
     )
     show_notes([f"The loss is the {basis}.", *tuned.exported.notes])
     click.echo(f"Wrote {tuned.exported.paths[0]} and its recipe, {tuned.recipe}")
@@ -60,7 +70,7 @@ def _row(trial: "Trial", won: bool) -> list[str]:
     return [
         str(options.runtime),
         options.precision + (f", float {' '.join(options.float_layers)}" if options.float_layers else ""),
-        *map(str, (options.convs, options.scan, options.gru)),
+        *(part or "" for part in (options.convs, options.scan, options.gru)),
         "winner" if won else "finalist" if trial.finalist else trial.dropped or "slower",
         f"{trial.latency_ms:.2f}" if trial.latency_ms else "",
         *((f"{trial.loss.px:+.3f}", f"{trial.loss.drift_px:.3f}") if trial.loss else ("", "")),

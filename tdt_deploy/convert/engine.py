@@ -10,11 +10,18 @@ from typing import Literal
 
 from tdt_deploy import storage
 from tdt_deploy.convert import engine_worker
-from tdt_deploy.convert.engine_worker import PLAN_FILE, REPORT_FILE, BuildLog
+from tdt_deploy.convert.engine_worker import LOG_FILE, PLAN_FILE, BuildLog
 from tdt_deploy.errors import BadInput, Unavailable
 from tdt_deploy.extras import install_command, is_installed, require
 from tdt_deploy.runners.cuda import Gpu
 from tdt_deploy.runners.gpu import find_gpu
+from tdt_deploy.version import __version__
+
+_RTX_INT8 = (1, 7)  # 1.4 to 1.6 parse a quantised convolution, and then find no kernel for it
+
+
+class FormRejected(Unavailable):
+    """This TensorRT does not take this graph. It may take another form."""
 
 
 @dataclass(frozen=True)
@@ -66,12 +73,35 @@ def _parse_arch(text: str) -> str:
     return f"sm{match[1]}{match[2]}"
 
 
-def run_builder(builder: Builder, folder: Path, source: str) -> tuple[bytes, BuildLog]:
+def run_builder(builder: Builder, folder: Path, source: str, int8: bool) -> tuple[bytes, BuildLog]:
     """Build `engine_worker.GRAPH_FILE` in `folder`. `source` names the graph in errors."""
+    if cause := run_worker(folder, "build", builder.module, builder.gpu_arch):
+        raise FormRejected(
+            f"{builder.module} stopped while building {source}: {cause}. "
+            "Check free memory and disk space, and run tdt-deploy doctor."
+        )
+    log = storage.read_json(folder / LOG_FILE, BuildLog, BuildLog.format, "builder's log")
+    old_rtx = builder.module == "tensorrt_rtx" and tuple(map(int, log.version.split(".")[:2])) < _RTX_INT8
+    if log.builder_error and int8 and old_rtx:
+        raise Unavailable(
+            f"TensorRT-RTX {log.version} cannot build the int8 convolutions of {source}. Export it "
+            f'in fp16, or run: pip install "tensorrt-rtx>={_RTX_INT8[0]}.{_RTX_INT8[1]}"'
+        )
+    if log.parser_error or log.builder_error:
+        raise FormRejected(
+            f"{builder.module} {log.version} cannot {'parse' if log.parser_error else 'build'} {source} for "
+            f"{builder.gpu_arch}: {log.parser_error or log.builder_error}. Report this to tdt-deploy "
+            f"({__version__}), with your command and the output of tdt-deploy doctor."
+        )
+    return (folder / PLAN_FILE).read_bytes(), log
+
+
+def run_worker(folder: Path, *arguments: str) -> str | None:
+    """One job of `engine_worker` in `folder`. Returns None, or why its process stopped."""
     # The child finds what this process finds, also from a checkout that is not installed.
     path = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path)
     child = subprocess.run(
-        [sys.executable, "-m", engine_worker.__name__, builder.module, builder.gpu_arch],
+        [sys.executable, "-m", engine_worker.__name__, *arguments],
         cwd=folder,
         env=os.environ | {"PYTHONPATH": path},
         stdin=subprocess.DEVNULL,
@@ -79,18 +109,6 @@ def run_builder(builder: Builder, folder: Path, source: str) -> tuple[bytes, Bui
         text=True,
         errors="replace",
     )
-    if not (folder / REPORT_FILE).exists():
-        last_line = child.stderr.strip().rpartition("\n")[2] or f"exit status {child.returncode}"
-        raise Unavailable(
-            f"{builder.module} stopped while building {source}: {last_line.rstrip('.')}. "
-            "Check free memory and disk space, and run tdt-deploy doctor."
-        )
-    report = storage.read_json(folder / REPORT_FILE, BuildLog, BuildLog.format, "builder's report")
-    if report.parser_error:
-        raise BadInput(f"{builder.module} cannot parse {source}: {report.parser_error}. Export it again.")
-    if report.builder_error:
-        raise Unavailable(
-            f"{builder.module} cannot build {source} for {builder.gpu_arch}: {report.builder_error}. "
-            "Try another precision or graph form."
-        )
-    return (folder / PLAN_FILE).read_bytes(), report
+    if (folder / engine_worker.RESULT_OF[arguments[0]]).exists():  # a runtime may still crash as it exits
+        return None
+    return child.stderr.strip().rpartition("\n")[2].rstrip(".") or f"exit status {child.returncode}"

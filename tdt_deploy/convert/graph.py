@@ -70,10 +70,10 @@ class Graph:
         return self.op("Slice", x, [start], [stop], [axis])
 
     def split(self, x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
-        return self.ops(len(sizes), "Split", x, sizes, axis=axis)
+        return [x] if len(sizes) == 1 else self.ops(len(sizes), "Split", x, sizes, axis=axis)
 
     def concat(self, axis: int, *parts: Operand) -> Value:
-        return self.op("Concat", *parts, axis=axis)
+        return self._value(parts[0]) if len(parts) == 1 else self.op("Concat", *parts, axis=axis)
 
     def model(self) -> onnx.ModelProto:
         return helper.make_model(

@@ -1,37 +1,43 @@
-"""The Mamba block as ONNX nodes. Its scan is a loop, log-depth, or for one frame a plain sum."""
+"""The Mamba block as ONNX nodes. Its scan is a loop, log-depth, or for one frame a plain sum.
+
+h ← exp(Δ·A)·h + B·drive, where drive = Δ·x        y = C·h + D·x
+"""
 
 import numpy as np
 
 from tdt_deploy import spec
 from tdt_deploy.convert.graph import Graph, Value
 from tdt_deploy.convert.layers import Layers
-from tdt_deploy.model.folded import array
-from tdt_deploy.model.mamba import Mamba
+
+_MIXER = "mamba.mixer."
 
 
 class MambaNodes:
     """The block over u (T, B, width). Frames whose `valid` (T, 1, 1) is 0 lie before the stream's start."""
 
-    def __init__(
-        self, layers: Layers, block: Mamba, u: Value, frames: int, valid: Value | None = None
-    ) -> None:
-        g, mixer = layers.graph, block.mixer
-        self.layers, self.mixer, self.u, self.frames = layers, mixer, u, frames
-        self.a = -np.exp(array(mixer.A_log)).T  # (state, inner): the long axis last, for the vector units
-        self.x_weight, self.z_weight = np.split(array(mixer.in_proj.weight) * array(block.norm.weight), 2)
+    def __init__(self, layers: Layers, u: Value, frames: int, valid: Value | None = None) -> None:
+        g, weights, sizes = layers.graph, layers.weights, layers.weights.architecture.mamba
+        assert sizes
+        self.layers, self.sizes, self.u, self.frames = layers, sizes, u, frames
+        self.a = -np.exp(weights[_MIXER + "A_log"]).T  # (state, inner): the long axis last, for vector units
+        self.x_weight, self.z_weight = np.split(
+            weights[_MIXER + "in_proj.weight"] * weights["mamba.norm.weight"], 2
+        )
 
         mean_square = g.op("ReduceMean", g.op("Mul", u, u), [2])
         self.normed = g.op("Div", u, g.op("Sqrt", g.op("Add", mean_square, np.float32(spec.NORM_EPS))))
         if valid:
             self.normed = g.op("Mul", self.normed, valid)
-        taps = array(mixer.conv1d.weight)[:, 0].T
-        padded = g.op("Pad", layers.linear(self.normed, self.x_weight), [len(taps) - 1, 0, 0, 0, 0, 0])
-        x: Value | np.ndarray = array(mixer.conv1d.bias)
-        for offset, tap in enumerate(taps):
+        padded = layers.linear(self.normed, self.x_weight)
+        if sizes.kernel > 1:
+            padded = g.concat(0, np.zeros((sizes.kernel - 1, layers.batch, sizes.inner), np.float32), padded)
+        x: Value | np.ndarray = weights[_MIXER + "conv1d.bias"]
+        for offset, tap in enumerate(weights[_MIXER + "conv1d.weight"][:, 0].T):
             x = g.op("Add", g.op("Mul", g.slice(padded, 0, offset, offset + frames), tap), x)
         self.x = _silu(g, x)
-        delta, self.b, self.c = g.split(layers.linear(self.x, mixer.x_proj.weight), 2, mixer.splits)
-        self.delta = _softplus(g, layers.linear(delta, mixer.dt_proj.weight, mixer.dt_proj.bias))
+        selected = layers.module(self.x, _MIXER + "x_proj")
+        delta, self.b, self.c = g.split(selected, 2, [sizes.rank, sizes.state, sizes.state])
+        self.delta = _softplus(g, layers.module(delta, _MIXER + "dt_proj"))
         self.drive = g.op("Mul", self.delta, self.x)
         if valid:
             self.drive = g.op("Mul", self.drive, valid)
@@ -81,22 +87,26 @@ class MambaNodes:
 
     def _log_depth(self, delta: Value, drive: Value, b: Value, c: Value) -> Value:
         """Each round joins every (decay, value) pair with the one `span` frames before it."""
-        g = self.layers.graph
+        g, frames = self.layers.graph, self.frames
+
+        def earlier(x: Value, span: int) -> Value:
+            """x as it was `span` frames before, or zeros. TensorRT 10.3 pads by no negative amount."""
+            return g.op("Pad", g.slice(x, 0, 0, frames - span), [span, 0, 0, 0, 0, 0, 0, 0])
+
         h, span = g.op("Mul", b, drive), 1
-        while span < self.frames:
-            shift = [span, 0, 0, 0, -span, 0, 0, 0]
-            # A product of decays is the decay of the summed Δs, which are `state` times fewer numbers.
-            h = g.op("Add", h, g.op("Mul", self.decay(delta), g.op("Pad", h, shift)))
+        while span < frames:
+            h = g.op("Add", h, g.op("Mul", self.decay(delta), earlier(h, span)))
+            if 2 * span < frames:
+                # A product of decays is the decay of the summed Δs, which are `state` times fewer numbers.
+                delta = g.op("Add", delta, earlier(delta, span))
             span *= 2
-            if span < self.frames:
-                delta = g.op("Add", delta, g.op("Pad", delta, shift))
         return g.op("MatMul", c, h)
 
     def _gate(self, y: Value, x: Value, normed: Value, u: Value) -> Value:
         g = self.layers.graph
-        y = g.op("Add", y, g.op("Mul", x, array(self.mixer.D)))
+        y = g.op("Add", y, g.op("Mul", x, self.layers.weights[_MIXER + "D"]))
         gated = g.op("Mul", y, _silu(g, self.layers.linear(normed, self.z_weight)))
-        return g.op("Add", u, self.layers.linear(gated, self.mixer.out_proj.weight))
+        return g.op("Add", u, self.layers.module(gated, _MIXER + "out_proj"))
 
 
 def _silu(g: Graph, x: Value | np.ndarray) -> Value:
@@ -104,6 +114,6 @@ def _silu(g: Graph, x: Value | np.ndarray) -> Value:
 
 
 def _softplus(g: Graph, x: Value) -> Value:
-    """Spelt out, since ONNX Runtime's operator is not vectorised. Past 20, softplus is x."""
+    """Written out, since ONNX Runtime's operator is not vectorised. Past 20, softplus is x."""
     soft = g.op("Log", g.op("Add", g.op("Exp", g.op("Min", x, np.float32(20))), np.float32(1)))
     return g.op("Max", x, soft)

@@ -8,23 +8,17 @@ ReLU and average pooling commute with a positive scale, so the steps fold into t
 Every activation is then counted in steps, and the graph needs only per-tensor Q/DQ with a scale of 1.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tdt_deploy import spec
-from tdt_deploy.convert.ranges import Ranges, pooled_name
-from tdt_deploy.model.folded import FoldedConv
+from tdt_deploy.architecture import Conv
+from tdt_deploy.model.weights import FoldedConv
 
 WEIGHT_LEVELS = 127
 NARROWEST = 1 / 8  # of the widest channel's range: a channel that was quiet in calibration may wake up
-
-
-@dataclass(frozen=True)
-class Int8Conv(FoldedConv):
-    scale: np.ndarray  # the real weight is `weight`, which is int8, times this per output channel
-    pool_gain: np.ndarray | None = None  # set if the pool runs in int8: output steps per input step
 
 
 @dataclass(frozen=True)
@@ -35,34 +29,42 @@ class ConvPlan:
     output_step: np.ndarray | None = None  # what one unit of the last output is worth, per channel
 
 
+def pooled_name(layer: Conv) -> str:
+    return f"{layer.name}_pooled"
+
+
 def float_plan(convs: Sequence[FoldedConv]) -> ConvPlan:
     return ConvPlan([replace(convs[0], weight=convs[0].weight / spec.CODE_SCALE), *convs[1:]])
 
 
 def int8_plan(
-    convs: Sequence[FoldedConv], ranges: Ranges, signed: bool, float_layers: Collection[str] = ()
+    convs: Sequence[FoldedConv],
+    ranges: Mapping[str, Sequence[float]],
+    keep_resting: bool,
+    signed: bool,
+    float_layers: Collection[str] = (),
 ) -> ConvPlan:
     """TensorRT's activations are signed, so after a ReLU they have half the levels of the CPU runtimes'."""
-    keep_resting = ranges.calibration.method == "resting"
     levels = 127 if signed else 255
     planned: list[FoldedConv] = []
     step = np.full(convs[0].weight.shape[1], 1 / spec.CODE_SCALE)
     resting = np.zeros_like(step)
 
     def step_of(tensor: str, resting: np.ndarray) -> np.ndarray:
-        limits = np.array(ranges.limits[tensor])
+        limits = np.array(ranges[tensor])
         step = np.maximum(limits, limits.max() * NARROWEST or 1) / levels
         return _fit_resting(step, resting) if keep_resting else step
 
     for conv in convs:
+        name, pooled = conv.layer.name, conv.layer.pool > 1
         next_resting = np.maximum(conv.weight.sum((2, 3, 4), np.float64) @ resting + conv.bias, 0)
         # Averaging narrows the range, so a pool's output has its own, finer steps. TensorRT pools in float.
-        next_step = step_of(pooled_name(conv) if conv.pooled else conv.name, next_resting)
-        int8_pool = conv.pooled and not signed and conv.name not in float_layers
-        own_step = step_of(conv.name, next_resting) if int8_pool else next_step
+        next_step = step_of(pooled_name(conv.layer) if pooled else name, next_resting)
+        int8_pool = pooled and not signed and name not in float_layers
+        own_step = step_of(name, next_resting) if int8_pool else next_step
         weight = conv.weight * (step / own_step[:, None])[..., None, None, None]
         scaled = replace(conv, weight=weight, bias=conv.bias / own_step)
-        if conv.name not in float_layers:
+        if name not in float_layers:
             scaled = _round(scaled, signed, resting / step if keep_resting else None)
             scaled = replace(scaled, pool_gain=own_step / next_step if int8_pool else None)
         planned.append(scaled)
@@ -70,7 +72,7 @@ def int8_plan(
     return ConvPlan(planned, step)
 
 
-def _round(conv: FoldedConv, signed: bool, resting_input: np.ndarray | None) -> Int8Conv:
+def _round(conv: FoldedConv, signed: bool, resting_input: np.ndarray | None) -> FoldedConv:
     """With `resting_input`, the bias makes up for what rounding does to the response to it."""
     scale = _weight_scale(conv.weight, conv.bias, signed)
     units = conv.weight / scale[:, None, None, None, None]
@@ -80,7 +82,7 @@ def _round(conv: FoldedConv, signed: bool, resting_input: np.ndarray | None) -> 
         bias = bias + scale * (
             units.sum((2, 3, 4)) @ resting_input - rounded.sum((2, 3, 4)) @ resting_input.round()
         )
-    return Int8Conv(conv.name, rounded.astype(np.int8), bias, conv.pooled, scale)
+    return FoldedConv(conv.layer, rounded.astype(np.int8), bias, scale)
 
 
 def _fit_resting(step: np.ndarray, resting: np.ndarray) -> np.ndarray:
@@ -94,7 +96,8 @@ def _weight_scale(weight: np.ndarray, bias: np.ndarray, signed: bool) -> np.ndar
     if not signed:
         # x86 without VNNI adds the u8×s8 products of neighbouring channels in 16 bits, and saturates. It
         # cannot when each pair of weights sums to 128 or less; rounding may add 2.
-        pairs = np.add.reduceat(weight, np.arange(0, weight.shape[1], 2), axis=1)
+        # With an odd count, ONNX Runtime's pairs run on from one tap into the next, so any two may meet.
+        pairs = 2 * weight if weight.shape[1] % 2 else weight[:, ::2] + weight[:, 1::2]
         largest = np.maximum(largest, abs(pairs).max((1, 2, 3, 4)) * WEIGHT_LEVELS / 126)
     # The last two terms serve dead channels: their bias must fit an int32, and their scale cannot be zero.
     return np.maximum(largest / WEIGHT_LEVELS, abs(bias) / 2**30 + 1e-12).astype(np.float32)

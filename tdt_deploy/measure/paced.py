@@ -48,7 +48,7 @@ def replay_recordings(runner: Runner, recordings: Sequence[Recording], progress:
     delays: list[float] = []
     total = sum(recording.frame_count for recording in recordings)
     for recording in recordings:
-        tracker, slices = LiveTracker(runner, sensor=recording.sensor), packets(recording)
+        tracker, slices = LiveTracker(runner, sensor=recording.sensor, time_unit="us"), packets(recording)
         while block := list(itertools.islice(slices, _READ_AHEAD)):
             progress(f"Replaying {recording.name}", len(delays), total)
             delays += delays_ms(tracker, block)

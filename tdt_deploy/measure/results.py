@@ -3,12 +3,11 @@
 import math
 from dataclasses import dataclass, field
 
-import msgspec
 import numpy as np
 
 from tdt_deploy import storage
 from tdt_deploy.errors import BadInput
-from tdt_deploy.files import PathLike, escaped
+from tdt_deploy.files import PathLike
 from tdt_deploy.measure.environment import Environment
 from tdt_deploy.measure.timing import Latency
 from tdt_deploy.metrics import Accuracy
@@ -107,11 +106,6 @@ class Results:
     @property
     def broken(self) -> list[Check]:
         return [check for check in self.budget if check.met is False]
-
-
-def write_results(path: PathLike, record: object) -> None:
-    """A record that holds the names of users' files."""
-    storage.write_json(path, escaped(msgspec.to_builtins(record)))
 
 
 def read_results(path: PathLike) -> Results:

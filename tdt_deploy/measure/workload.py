@@ -54,7 +54,9 @@ class Ticks:
             )
             recording = None
         self._runner = runner
-        self._tracker = LiveTracker(runner, sensor=recording.sensor if recording else SENSOR_3ET)
+        self._tracker = LiveTracker(
+            runner, sensor=recording.sensor if recording else SENSOR_3ET, time_unit="us"
+        )
         self._packets = (
             list(itertools.islice(packets(recording), _FRAMES)) if recording else made_up_packets(200)
         )

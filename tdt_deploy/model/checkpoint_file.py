@@ -2,10 +2,11 @@
 
 import hashlib
 import io
-import pickle
+import json
 import re
 import warnings
-from collections.abc import Mapping
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
@@ -14,21 +15,33 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from tdt_deploy.errors import BadInput, first_line
+from tdt_deploy.architecture import Architecture
+from tdt_deploy.errors import BadInput, first_line, listed
 from tdt_deploy.files import MAX_MODEL_BYTES, PathLike, existing_file, sha256, write_atomic
+from tdt_deploy.model.weights import DESCRIPTION_KEY, read_description
 from tdt_deploy.spec import Representation
+from tdt_deploy.storage import suggest
 
 DEMO_NAME = "demo"
 DEMO_PATH = Path(__file__).with_name("demo.safetensors")
-REPRESENTATION_KEY = "representation"  # in safetensors metadata, or beside `state_dict` in a wrapper
 _PUBLISHED_GIT_BLOB = "3a508e52cae33994901bec80a314e512883159d2"  # the authors' best_checkpoint.pth
+_LANDMARKS = ("gru.weight_ih_l0", "fc_1.0.weight")  # every TDTracker has these, under whatever prefix
+_COUNTERS = ("total_ops", "total_params", "n_averaged")  # of thop and AveragedModel: they are no weights
+_WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")  # of DataParallel and torch.compile
+_AVERAGED = re.compile(r"(?<![a-z])(ema|swa|avg|averag|shadow)", re.IGNORECASE)
+_MAX_DEPTH = 4
+_MAX_CLASSES = 50
 
 
 @dataclass(frozen=True)
 class CheckpointFile:
     path: Path
-    tensors: dict[str, Tensor]
-    representation: Representation | None  # None where the file does not say
+    tensors: dict[str, Tensor]  # of one set of weights
+    beside: dict[str, Tensor]  # those of the same state_dict that belong to no set
+    sets: list[str]  # the names of all sets of weights. The first is the default
+    chosen: str
+    architecture: Architecture | None  # None where the file does not say
+    representation: Representation | None  # all that a checkpoint of format 1 says
     sha256: str
     published: bool  # whether this is the file that the authors publish
 
@@ -37,47 +50,119 @@ def checkpoint_path(name: PathLike) -> Path:
     return DEMO_PATH if str(name) == DEMO_NAME else Path(name)
 
 
-def read_checkpoint_file(name: PathLike) -> CheckpointFile:
+def read_checkpoint_file(name: PathLike, weights: str | None = None) -> CheckpointFile:
     path = existing_file(checkpoint_path(name), "checkpoint", MAX_MODEL_BYTES)
     content = path.read_bytes()
     stored = unpack(path, content)
-    state = next(
-        (stored[key] for key in ("state_dict", "model") if isinstance(stored.get(key), Mapping)), stored
-    )
-    tensors = {
-        re.sub(r"^(module\.|_orig_mod\.)+", "", str(key)): value
-        for key, value in state.items()
-        if isinstance(value, Tensor) and not str(key).endswith(("total_ops", "total_params"))
-    }
-    representation = stored.get(REPRESENTATION_KEY)
+    states = dict(_state_dicts(stored))
+    sets = dict(found for place, state in states.items() for found in _sets_of_weights(place, state))
+    if not sets:
+        held = listed([key for state in states.values() for key in state] or list(map(str, stored)))
+        raise BadInput(
+            f"{path} is not a TDTracker checkpoint: it holds {held or 'nothing'}. Save model.state_dict()."
+        )
+    names = sorted(sets, key=lambda name: (bool(_AVERAGED.search(name)), not name.startswith("state_dict")))
+    if weights is not None and weights not in sets:
+        raise BadInput(f"{path} has no weights named {weights!r}. {suggest(weights, names)}")
+    representation = stored.get("representation")
     if representation not in (None, *get_args(Representation)):
         raise BadInput(f"{path} was trained on an unknown representation, {representation!r}.")
+    described = read_description(str(stored[DESCRIPTION_KEY]), path) if DESCRIPTION_KEY in stored else None
     blob = hashlib.sha1(b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
-    return CheckpointFile(path, tensors, representation, sha256(content), blob == _PUBLISHED_GIT_BLOB)
+    chosen = weights or names[0]
+    return CheckpointFile(
+        path,
+        *sets[chosen],
+        names,
+        chosen,
+        described,
+        representation,
+        sha256(content),
+        blob == _PUBLISHED_GIT_BLOB,
+    )
+
+
+def _state_dicts(
+    stored: Mapping[Any, Any], place: tuple[str, ...] = ()
+) -> Iterator[tuple[str, dict[str, Tensor]]]:
+    """The tensors of each mapping in the file, with the keys that lead to it."""
+    tensors = {
+        _WRAPPERS.sub("", key): value
+        for key, value in stored.items()
+        if isinstance(key, str) and isinstance(value, Tensor) and not key.endswith(_COUNTERS)
+    }
+    yield ".".join(place), tensors
+    for key, value in stored.items():
+        if isinstance(value, Mapping) and len(place) < _MAX_DEPTH:
+            yield from _state_dicts(value, (*place, str(key)))
+
+
+def _sets_of_weights(
+    place: str, state: dict[str, Tensor]
+) -> Iterator[tuple[str, tuple[dict[str, Tensor], dict[str, Tensor]]]]:
+    """Each TDTracker in one state_dict: its name, its tensors without their prefix, and those beside it."""
+    found = (key.removesuffix(mark) for key in state for mark in _LANDMARKS if f".{key}".endswith(f".{mark}"))
+    prefixes = sorted(dict.fromkeys(found), key=len)
+    owners = {key: max(filter(key.startswith, prefixes), key=len, default=None) for key in state}
+    beside = {key: value for key, value in state.items() if owners[key] is None}
+    for prefix in prefixes:
+        own = {key.removeprefix(prefix): value for key, value in state.items() if owners[key] == prefix}
+        yield f"{place}.{prefix}".strip(".") or "state_dict", (own, beside)
+
+
+class _Inert:
+    """Stands in for a class or a function that a pickle names, such as a hyperparameter's type."""
+
+    def __init__(self, *arguments: object) -> None: ...
+
+    def __setstate__(self, state: object) -> None: ...
+
+
+class _InertDict:
+    """Likewise for a kind of dict, since torch fills only plain ones."""
+
+    def __new__(cls, *arguments: object) -> Any:
+        return OrderedDict()
+
+
+def _unpickle(content: bytes) -> object:
+    """torch's restricted loader, which stops at each name that it does not know until that has a stand-in."""
+    stand_ins: list[Any] = []
+    while True:
+        try:
+            with warnings.catch_warnings(), torch.serialization.safe_globals(stand_ins):
+                warnings.simplefilter("ignore")  # torch warns about the pickle protocol of any stray file
+                return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+        except Exception as error:
+            found = re.search(r"GLOBAL (\S+) was not", str(error))
+            if not found or len(stand_ins) > _MAX_CLASSES:
+                raise
+            name = found[1] if "." in found[1] else f"builtins.{found[1]}"
+            stand_ins.append((_InertDict if name.lower().endswith("dict") else _Inert, name))
 
 
 def unpack(path: Path, content: bytes) -> Mapping[str, Any]:
     """All that a safetensors or `torch.save` file holds."""
+    if content.startswith(b"version https://git-lfs"):
+        raise BadInput(f"{path} is a Git LFS pointer, not the weights. Fetch them with: git lfs pull")
     try:
         if content[8:9] == b"{":  # safetensors: the header's length, then the header as JSON
-            with safetensors.safe_open(path, "pt") as file:
-                return {"state_dict": safetensors.torch.load(content), **(file.metadata() or {})}
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # torch warns about the pickle protocol of any stray file
-            stored = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+            header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+            return {**header.get("__metadata__", {}), "state_dict": safetensors.torch.load(content)}
+        stored = _unpickle(content)
     except Exception as error:  # a damaged pickle can raise anything
-        found = re.search(r"GLOBAL (\S+)", str(error)) if isinstance(error, pickle.UnpicklingError) else None
-        if found:
+        if re.search(r"GLOBAL \S+|Can only", str(error)):
+            stored = _Inert()
+        else:
+            cause = "not a pickle" if "Weights only" in str(error) else first_line(error).split(". ")[0]
             raise BadInput(
-                f"{path} holds a Python object ({found[1]}), so loading it would run code. "
-                "Save the weights alone: torch.save(model.state_dict(), path)."
+                f"{path} is truncated or not a PyTorch or safetensors checkpoint ({cause}). Check the file."
             ) from error
-        cause = (
-            "not a pickle" if isinstance(error, pickle.UnpicklingError) else first_line(error).split(". ")[0]
-        )
+    if isinstance(stored, _Inert):
         raise BadInput(
-            f"{path} is truncated or not a PyTorch or safetensors checkpoint ({cause}). Check the file."
-        ) from error
+            f"{path} holds a Python object, so loading it would run code. "
+            "Save the weights alone: torch.save(model.state_dict(), path)."
+        )
     if not isinstance(stored, Mapping):
         raise BadInput(f"{path} holds a {type(stored).__name__}, not a state_dict. Save model.state_dict().")
     return stored

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tdt_deploy.spec import NORM_EPS, Widths
+from tdt_deploy.architecture import MambaSizes
+from tdt_deploy.spec import NORM_EPS
 
 
 def selective_scan(x: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
@@ -27,12 +28,12 @@ def initial_a_log(inner: int, state: int) -> Tensor:
 
 
 class Mixer(nn.Module):
-    def __init__(self, width: int, widths: Widths) -> None:
+    def __init__(self, width: int, sizes: MambaSizes) -> None:
         super().__init__()
-        inner, state, rank = widths.mamba_inner, widths.mamba_state, widths.mamba_rank
+        inner, state, rank = sizes.inner, sizes.state, sizes.rank
         self.splits = [rank, state, state]
         self.in_proj = nn.Linear(width, 2 * inner, bias=False)
-        self.conv1d = nn.Conv1d(inner, inner, widths.mamba_kernel, groups=inner)
+        self.conv1d = nn.Conv1d(inner, inner, sizes.kernel, groups=inner)
         self.x_proj = nn.Linear(inner, sum(self.splits), bias=False)
         self.dt_proj = nn.Linear(rank, inner)
         self.out_proj = nn.Linear(inner, width, bias=False)
@@ -60,10 +61,10 @@ class Mixer(nn.Module):
 class Mamba(nn.Module):
     """(B, T, width) to the same."""
 
-    def __init__(self, width: int, widths: Widths) -> None:
+    def __init__(self, width: int, sizes: MambaSizes) -> None:
         super().__init__()
         self.norm = nn.RMSNorm(width, eps=NORM_EPS)
-        self.mixer = Mixer(width, widths)
+        self.mixer = Mixer(width, sizes)
 
     def forward(self, u: Tensor) -> Tensor:
         return u + self.mixer(self.norm(u))

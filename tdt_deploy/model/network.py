@@ -1,36 +1,60 @@
-"""TDTracker, as the reference that every faster form is derived from and tested against.
+"""The network in plain PyTorch: the reference that every faster form is tested against.
 
 Attribute names follow the keys of the authors' checkpoints.
 """
 
-from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tdt_deploy import spec
+from tdt_deploy.architecture import Architecture, Conv
 from tdt_deploy.model.mamba import Mamba
-from tdt_deploy.spec import Variant, Widths
-
-SPATIAL_KERNELS = (7, 5, 5)
+from tdt_deploy.model.weights import Weights
 
 
-@dataclass(frozen=True)
-class ConvBlock:
-    name: str
-    layers: nn.Sequential  # convolution, batch norm, ReLU
-    pooled: bool  # whether a 3×3 average pool follows
+def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, layer: Conv) -> Tensor:
+    """`layer`'s convolution of (B, C, T, H, W) or, with a weight that has no time axis, of (N, C, H, W)."""
+    padding = layer.padding[5 - x.ndim :]
+    even = [min(pair) for pair in padding]  # PyTorch's own padding is the same on both sides, and is free
+    extra = [side - min(pair) for pair in reversed(padding) for side in pair]
+    if any(extra):
+        x = F.pad(x, extra)
+    if x.ndim == 4:
+        return F.conv2d(x, weight, bias, layer.stride, even)
+    return F.conv3d(x, weight, bias, (1, layer.stride, layer.stride), even)
+
+
+class ConvBlock(nn.Sequential):
+    """A convolution, its batch norm, ReLU and pool, over (B, C, T, H, W)."""
+
+    def __init__(self, channels: int, layer: Conv) -> None:
+        super().__init__(
+            nn.Conv3d(channels, layer.width, layer.kernel, bias=layer.bias), nn.BatchNorm3d(layer.width)
+        )
+        self.layer = layer
+
+    @property
+    def conv(self) -> nn.Conv3d:
+        return cast(nn.Conv3d, self[0])
+
+    @property
+    def norm(self) -> nn.BatchNorm3d:
+        return cast(nn.BatchNorm3d, self[1])
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.norm(convolution(x, self.conv.weight, self.conv.bias, self.layer)).relu_()
+        return x if self.layer.pool == 1 else F.avg_pool3d(x, (1, self.layer.pool, self.layer.pool))
 
 
 class FrequencyFilter(nn.Module):
-    """One complex weight per feature and frequency. (B, 100, 2048) to the same."""
+    """One complex weight per feature and frequency. (B, 100, features) to the same."""
 
-    def __init__(self) -> None:
+    def __init__(self, features: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(
-            torch.tensor([1.0, 0.0]).repeat(spec.FILTER_WINDOW // 2 + 1, spec.FEATURES, 1)
-        )
+        self.weight = nn.Parameter(torch.tensor([1.0, 0.0]).repeat(spec.FILTER_WINDOW // 2 + 1, features, 1))
 
     def forward(self, x: Tensor) -> Tensor:
         spectrum = torch.fft.rfft(x.float(), dim=1, norm="ortho") * torch.view_as_complex(self.weight.float())
@@ -41,37 +65,30 @@ class TDTracker(nn.Module):
     """Frames (B, T, C, 60, 80) to logits for x (B, T, 80) and y (B, T, 60)."""
 
     def __init__(
-        self,
-        variant: Variant = Variant(),
-        widths: Widths = Widths(),
-        feature_dropout: float = 0.5,
-        head_dropout: float = 0.5,
+        self, architecture: Architecture, feature_dropout: float = 0.5, head_dropout: float = 0.5
     ) -> None:
         super().__init__()
-        self.variant, self.widths, self.feature_dropout = variant, widths, feature_dropout
+        self.architecture, self.variant = architecture, architecture.variant
+        self.feature_dropout = feature_dropout
         self.conv_blocks: list[ConvBlock] = []
-        channels = spec.frame_shape(variant.representation)[0]
-        for stage, size in enumerate(SPATIAL_KERNELS):
-            convs = {"spatial": nn.Conv3d(channels, widths.spatial[stage], (1, size, size), padding="same")}
-            if variant.temporal:
-                convs["temporal"] = nn.Conv3d(
-                    widths.spatial[stage], widths.temporal[stage], 3, padding="same", bias=False
-                )
-            for kind, conv in convs.items():
-                name, channels = f"conv{stage + 1}_{kind}", conv.out_channels
-                layers = nn.Sequential(conv, nn.BatchNorm3d(channels), nn.ReLU(inplace=True))
-                self.add_module(name, layers)
-                self.conv_blocks.append(ConvBlock(name, layers, pooled=stage < 2 and kind == list(convs)[-1]))
-        self.filter = FrequencyFilter() if variant.filter else None
-        self.layernorm = nn.LayerNorm(spec.FEATURES, eps=spec.NORM_EPS)
-        self.gru = nn.GRU(spec.FEATURES, widths.gru, batch_first=True, bidirectional=True)
-        self.mamba = Mamba(2 * widths.gru, widths) if variant.mamba else None
+        channels = spec.frame_shape(architecture.representation)[0]
+        for layer in architecture.convs:
+            self.conv_blocks.append(ConvBlock(channels, layer))
+            self.add_module(layer.name, self.conv_blocks[-1])
+            channels = layer.width
+        features, width = architecture.features, architecture.directions * architecture.gru
+        self.filter = FrequencyFilter(features) if architecture.filter else None
+        self.layernorm = nn.LayerNorm(features, eps=spec.NORM_EPS)
+        self.gru = nn.GRU(
+            features, architecture.gru, batch_first=True, bidirectional=architecture.bidirectional
+        )
+        self.mamba = Mamba(width, architecture.mamba) if architecture.mamba else None
         self.fc_1, self.fc_2 = (
             nn.Sequential(
-                nn.Linear(2 * widths.gru, widths.head),
+                nn.Linear(width, architecture.head),
                 nn.ReLU(),
                 nn.Dropout(head_dropout),
-                nn.Linear(widths.head, bins),
+                nn.Linear(architecture.head, bins),
             )
             for bins in (spec.GRID_WIDTH, spec.GRID_HEIGHT)
         )
@@ -80,39 +97,31 @@ class TDTracker(nn.Module):
         return self.logits(self.features(self.convolve(frames)))
 
     def convolve(self, frames: Tensor) -> Tensor:
-        """Frames (B, T, C, 60, 80) to stage 3's maps (B, T, C', 6, 8)."""
+        """Frames (B, T, C, 60, 80) to the last convolution's maps (B, T, C', H, W)."""
         x = frame_values(frames).transpose(1, 2)
         for block in self.conv_blocks:
-            x = block.layers(x)
-            if block.pooled:
-                x = F.avg_pool3d(x, (1, spec.POOL, spec.POOL))
+            x = block(x)
         return x.transpose(1, 2)
 
     def features(self, maps: Tensor) -> Tensor:
-        """Stage 3's maps to (B, T, 2048)."""
-        x = F.adaptive_avg_pool3d(F.dropout(maps, self.feature_dropout, self.training), spec.FEATURE_SHAPE)
+        """Those maps to (B, T, features)."""
+        maps = F.dropout(maps, self.feature_dropout, self.training)
+        x = F.adaptive_avg_pool3d(maps, self.architecture.feature_shape)
         if self.training:  # whole columns of the 4×4 map go, for the whole window
             x = x * F.dropout(x.new_ones(len(x), 1, 1, 1, x.shape[-1]), self.feature_dropout)
         return x.flatten(2)
 
     def logits(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The recurrent layers and the heads, over features (B, T, 2048)."""
+        """The recurrent layers and the heads."""
         x = features if self.filter is None else self.filter(features)
         x, _ = self.gru(self.layernorm(x))
         if self.mamba is not None:
             x = self.mamba(x)
         return self.fc_1(x), self.fc_2(x)
 
+    def weights(self) -> Weights:
+        return Weights(self.architecture, {key: v.cpu().numpy() for key, v in self.state_dict().items()})
+
 
 def frame_values(frames: Tensor) -> Tensor:
     return frames / spec.CODE_SCALE if frames.dtype == torch.uint8 else frames
-
-
-def decode(logits_x: Tensor, logits_y: Tensor) -> tuple[Tensor, Tensor]:
-    """Grid positions (B, T, 2) as x, y, and confidence (B, T) in (0, 2]."""
-    xy = torch.stack([logits_x.argmax(-1), logits_y.argmax(-1)], dim=-1).float()
-    peak_x, peak_y = (
-        F.avg_pool1d(logits.float(), spec.CONFIDENCE_KERNEL, 1, spec.CONFIDENCE_PADDING).softmax(-1).amax(-1)
-        for logits in (logits_x, logits_y)
-    )
-    return xy, peak_x + peak_y

@@ -86,7 +86,7 @@ def _heatmap(runner: Runner, recording: Recording, frame: int) -> np.ndarray:
         )
     else:
         stop = frame + runner.lookahead + 1
-        start = max(stop - runner.manifest.memory_frames, 0)
+        start = max(stop - runner.memory_frames, 0)
         frames = _frames(recording, runner.representation, start, stop)
         runner.reset()
         for one in [*frames, *[np.zeros_like(frames[0])] * (stop - start - len(frames))]:

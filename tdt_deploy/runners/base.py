@@ -5,18 +5,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from tdt_deploy import spec
 from tdt_deploy.cpus import available_cpus
+from tdt_deploy.decoding import Positions, decode
 from tdt_deploy.errors import BadInput
 from tdt_deploy.manifest import Manifest
 from tdt_deploy.runners.signature import LOGITS, POSITIONS, Signature
+from tdt_deploy.runtimes import Device
 from tdt_deploy.spec import CheckpointOptions, Variant
 
-Device = Literal["cpu", "cuda"]
 R = TypeVar("R", bound="Runner")
 
 
@@ -28,11 +29,6 @@ class RunOptions(CheckpointOptions):
     batch: int | None = None
     device: Device | None = None
     threads: int | None = None
-
-
-class Positions(NamedTuple):
-    xy: np.ndarray  # (B, T, 2) float32, on the 80×60 grid
-    confidence: np.ndarray  # (B, T) float32
 
 
 class Runner(ABC):
@@ -65,8 +61,9 @@ class Runner(ABC):
         self.variant = manifest.variant if manifest else variant
         self.representation = self.variant.representation if self.variant else signature.representation
         self.batch, self.window = signature.frames.shape[:2]
-        self.lookahead = manifest.lookahead if manifest else None  # None unless live
-        self.memory_frames = manifest.memory_frames if manifest else 0  # how far back live state reaches
+        live = manifest.live if manifest else None
+        self.lookahead = live.lookahead if live else None  # None unless live
+        self.memory_frames = live.memory_frames if live else 0  # how far back live state reaches
         self.precision: str = manifest.precision if manifest else "unknown"
         self.threads = options.threads or available_cpus()
         self.notes: list[str] = []  # what a reader of this engine's figures should know
@@ -131,13 +128,3 @@ def _while_open(reset: Callable[[R], None]) -> Any:
         reset(runner)
 
     return checked
-
-
-def decode(logits_x: np.ndarray, logits_y: np.ndarray) -> Positions:
-    """The network's decoding on the host, for other people's graphs, which end at the logits."""
-    confidence = np.zeros(logits_x.shape[:-1], np.float32)
-    for logits in (logits_x, logits_y):
-        padded = np.pad(logits, [(0, 0), (0, 0), (spec.CONFIDENCE_PADDING,) * 2])
-        smooth = np.lib.stride_tricks.sliding_window_view(padded, spec.CONFIDENCE_KERNEL, -1).mean(-1)
-        confidence += 1 / np.exp(smooth - smooth.max(-1, keepdims=True)).sum(-1)
-    return Positions(np.stack([logits_x.argmax(-1), logits_y.argmax(-1)], -1).astype(np.float32), confidence)

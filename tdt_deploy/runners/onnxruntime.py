@@ -1,30 +1,43 @@
 """ONNX Runtime: its CPU provider, or its CUDA or TensorRT provider when asked for by name."""
 
+import os
 import re
 import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 
-from tdt_deploy.errors import BadInput, Unavailable, first_line
+from tdt_deploy.errors import BadInput, Unavailable, first_line, out_of_memory
 from tdt_deploy.manifest import Manifest
 from tdt_deploy.runners.base import Device, Runner, RunOptions
 from tdt_deploy.runners.signature import NEXT_PREFIX, Signature
+from tdt_deploy.runtimes import RUNTIMES, STYLES
 
 _CUDA = ("CUDAExecutionProvider", {"use_tf32": "0"})
 
 
+@dataclass(frozen=True)
+class _RawName:
+    """ONNX Runtime takes a file name that is not UTF-8 only as bytes, and takes bare bytes for the model."""
+
+    path: Path
+
+    def __fspath__(self) -> bytes:
+        return os.fsencode(self.path)
+
+
 class OnnxRuntimeRunner(Runner):
     runtime = "onnxruntime"
-    provider = "CPUExecutionProvider"
 
     def __init__(
         self, path: Path, signature: Signature, options: RunOptions, manifest: Manifest | None
     ) -> None:
         super().__init__(path, signature, options, manifest)
+        self.provider = RUNTIMES[self.runtime].provider or "CPUExecutionProvider"
         absent = Unavailable(
             f"Cannot run {path}: ONNX Runtime's {self.provider} does not load here. It needs an NVIDIA GPU, "
             "and onnxruntime-gpu installed in place of onnxruntime."
@@ -35,10 +48,16 @@ class OnnxRuntimeRunner(Runner):
         skipped = ["NhwcTransformer"] if self.precision == "fp16" else []
         try:
             self._session = ort.InferenceSession(
-                path, self._settings(), self._providers(), enable_fallback=False, disabled_optimizers=skipped
+                _RawName(path),
+                self._settings(),
+                self._providers(),
+                enable_fallback=False,
+                disabled_optimizers=skipped,
             )
         except Exception as error:  # its errors share no base class
-            raise BadInput(f"ONNX Runtime cannot load {path}: {first_line(error)}") from error
+            raise out_of_memory(error) or BadInput(
+                f"ONNX Runtime cannot load {path}: {first_line(error)}"
+            ) from error
         if self._session.get_providers()[0] != self.provider:  # it falls back to the CPU without a word
             raise absent
         self.reset()
@@ -54,7 +73,7 @@ class OnnxRuntimeRunner(Runner):
         settings.log_severity_level = 4  # errors come as exceptions
         # Workers spin between operators, but must not take cores from the caller once a call has returned.
         settings.add_session_config_entry("session.force_spinning_stop", "1")
-        if self.device == "cpu" and self.manifest and self.manifest.runtime == "tensorrt":
+        if self.device == "cpu" and self.manifest and not STYLES[self.manifest.runtime].uint8:
             # Its int8 weights would saturate the kernels of x86 without VNNI, so Q/DQ is simulated in float.
             settings.add_session_config_entry("session.disable_quant_qdq", "1")
         return settings
@@ -80,7 +99,9 @@ class OnnxRuntimeRunner(Runner):
         try:
             self._session.run_with_iobinding(binding)
         except RuntimeError as error:
-            raise BadInput(f"ONNX Runtime cannot run {self.path}: {first_line(error)}") from error
+            raise out_of_memory(error) or BadInput(
+                f"ONNX Runtime cannot run {self.path}: {first_line(error)}"
+            ) from error
         self._bindings.reverse()
         results = dict(zip(self.signature.names.values(), binding.get_outputs(), strict=False))
         return [results[name].numpy() for name in outputs]
@@ -134,7 +155,6 @@ def _operators_by_provider(profile: str) -> dict[str, set[str]]:
 
 class CudaProviderRunner(GpuProviderRunner):
     runtime = "onnxruntime-cuda"
-    provider = "CUDAExecutionProvider"
 
     def _providers(self) -> list[Any]:
         return [_CUDA]
@@ -142,7 +162,6 @@ class CudaProviderRunner(GpuProviderRunner):
 
 class TensorRTProviderRunner(GpuProviderRunner):
     runtime = "onnxruntime-tensorrt"
-    provider = "TensorrtExecutionProvider"
 
     def _providers(self) -> list[Any]:
         flags = {"trt_fp16_enable": self.precision == "fp16", "trt_int8_enable": self.precision == "int8"}

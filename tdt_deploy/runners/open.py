@@ -1,36 +1,33 @@
 """From what the user typed as an engine, `PATH` or `RUNTIME:PATH`, to a runner."""
 
+import importlib
 from pathlib import Path
+from typing import Any
 
 from tdt_deploy.errors import BadInput
 from tdt_deploy.extras import is_installed, missing
 from tdt_deploy.files import PathLike
-from tdt_deploy.manifest import PLAN_SUFFIXES, read_graph, sidecar_path
+from tdt_deploy.manifest import read_graph, sidecar_path
+from tdt_deploy.outputs import GRAPH, PLAN
 from tdt_deploy.runners.base import Runner, RunOptions
 from tdt_deploy.runners.signature import engine_signature, graph_tensors
+from tdt_deploy.runtimes import DEFAULT_RUNTIME, RUNTIMES, Kind, Runtime
 from tdt_deploy.storage import suggest
 
-RUNTIMES_OF_KIND = {
-    "checkpoint": ("pytorch", "fused"),
-    "graph": ("onnxruntime", "onnxruntime-cuda", "onnxruntime-tensorrt", "openvino"),
-    "plan": ("tensorrt",),
-}
-RUNTIMES = [runtime for runtimes in RUNTIMES_OF_KIND.values() for runtime in runtimes]
 
-
-def split_engine(engine: PathLike) -> tuple[str | None, Path]:
+def split_engine(engine: PathLike) -> tuple[Runtime | None, Path]:
     """The runtime that was asked for, if any, and the path."""
     prefix, colon, rest = str(engine).partition(":")
     if colon and prefix in RUNTIMES:
-        return prefix, Path(rest)
+        return RUNTIMES[prefix], Path(rest)
     if len(prefix) > 1 and colon and not Path(engine).exists() and Path(rest).is_file():
         raise BadInput(f"{engine} names an unknown runtime. {suggest(prefix, RUNTIMES)}")
     return None, Path(engine)
 
 
-def kind_of(path: Path) -> str:
+def kind_of(path: Path) -> Kind:
     suffix = path.suffix.lower()
-    return "graph" if suffix == ".onnx" else "plan" if suffix in PLAN_SUFFIXES else "checkpoint"
+    return "graph" if suffix in GRAPH.suffixes else "plan" if suffix in PLAN.suffixes else "checkpoint"
 
 
 def engine_files(engine: PathLike) -> list[Path]:
@@ -43,64 +40,53 @@ def open_runner(engine: PathLike, options: RunOptions = RunOptions()) -> Runner:
     """Load an engine on the runtime that it or its manifest names. There is never a fallback."""
     runtime, path = split_engine(engine)
     kind = kind_of(path)
-    if runtime and runtime not in RUNTIMES_OF_KIND[kind]:
-        raise BadInput(f"{runtime} cannot run {path}. A {kind} runs on: {', '.join(RUNTIMES_OF_KIND[kind])}.")
-    if kind == "checkpoint":
-        return _open_checkpoint(path, runtime, options)
+    if runtime and runtime.runs != kind:
+        able = ", ".join(other.name for other in RUNTIMES.values() if other.runs == kind)
+        raise BadInput(f"{runtime.name} cannot run {path}. A {kind} runs on: {able}.")
     if kind == "graph":
-        return _open_graph(path, runtime, options)
-    from tdt_deploy.runners.tensorrt import TensorRTRunner
-
-    _check_device(path, TensorRTRunner, options)
-    return TensorRTRunner(path, options)
-
-
-def _open_checkpoint(path: Path, runtime: str | None, options: RunOptions) -> Runner:
-    if not is_installed("torch"):
-        raise missing("torch", f"Running {path} as a checkpoint")
+        return _open_graph(path, runtime, options, as_it_is=False)
+    runtime = runtime or DEFAULT_RUNTIME[kind]
+    if kind == "plan":
+        return _runner_class(runtime, path, options)(path, options)
+    require_runtime(DEFAULT_RUNTIME[kind], f"Running {path} as a checkpoint")
     from tdt_deploy.model.checkpoint import load_checkpoint
 
-    if runtime == "fused":
-        if not is_installed("triton"):
-            raise missing("triton", "The fused runtime")
-        from tdt_deploy.runners.fused.runner import FusedRunner
-
-        _check_device(path, FusedRunner, options)
-        return FusedRunner(load_checkpoint(path, options), options)
-    from tdt_deploy.runners.pytorch import PyTorchRunner
-
-    return PyTorchRunner(load_checkpoint(path, options), options)
+    return _runner_class(runtime, path, options)(load_checkpoint(path, options), options)
 
 
-def _open_graph(path: Path, runtime: str | None, options: RunOptions) -> Runner:
+def open_graph_file(path: Path, options: RunOptions = RunOptions()) -> Runner:
+    """An ONNX file on its own runtime or, if that would first have to build a plan, on the default one."""
+    return _open_graph(path, None, options, as_it_is=True)
+
+
+def require_runtime(runtime: Runtime, purpose: str) -> None:
+    if not any(map(is_installed, runtime.packages)):
+        raise missing(next(iter(runtime.packages)), purpose)
+
+
+def _open_graph(path: Path, runtime: Runtime | None, options: RunOptions, as_it_is: bool) -> Runner:
     graph, manifest = read_graph(path)
     signature = engine_signature(path, *graph_tensors(graph), options.window, options.batch)
     if signature.states and manifest is None:
         raise BadInput(f"{path} is a live step that has lost its manifest. Export it again.")
-    runtime = runtime or (manifest.runtime if manifest else "onnxruntime")
-    if runtime == "tensorrt":
+    runtime = runtime or (RUNTIMES[manifest.runtime] if manifest else DEFAULT_RUNTIME["graph"])
+    if runtime.runs != "graph" and not as_it_is:
         raise BadInput(
-            f"{path} is shaped for TensorRT. Make an engine of it with tdt-deploy build, "
-            f"or check its answers on the CPU as onnxruntime:{path}."
+            f"{path} is shaped for {runtime.name}. Make an engine of it with tdt-deploy build, "
+            f"or check its answers on the CPU as {runtime.graph_runtime.name}:{path}."
         )
-    if runtime == "openvino":
-        from tdt_deploy.runners.openvino import OpenVinoRunner
-
-        _check_device(path, OpenVinoRunner, options)
-        return OpenVinoRunner(path, signature, options, manifest)
-    from tdt_deploy.runners.onnxruntime import CudaProviderRunner, OnnxRuntimeRunner, TensorRTProviderRunner
-
-    kind = next(
-        k for k in (OnnxRuntimeRunner, CudaProviderRunner, TensorRTProviderRunner) if k.runtime == runtime
-    )
-    _check_device(path, kind, options)
-    return kind(path, signature, options, manifest)
+    return _runner_class(runtime.graph_runtime, path, options)(path, signature, options, manifest)
 
 
-def _check_device(path: Path, kind: type[Runner], options: RunOptions) -> None:
-    if options.device not in (None, kind.device):
-        advice = f", or ask for onnxruntime-cuda:{path}" if kind.device == "cpu" else ""
+def _runner_class(runtime: Runtime, path: Path, options: RunOptions) -> Any:
+    if runtime.device and options.device not in (None, runtime.device):
+        able = [r.name for r in RUNTIMES.values() if (r.runs, r.device) == (runtime.runs, options.device)]
+        advice = f", or ask for {able[0]}:{path}" if able else ""
         raise BadInput(
-            f"{path} runs on {kind.runtime}, which uses the {kind.device} device, not {options.device}. "
+            f"{path} runs on {runtime.name}, which uses the {runtime.device} device, not {options.device}. "
             f"Leave out --device{advice}."
         )
+    if runtime.runs != "plan":  # a plan says which package built it
+        require_runtime(runtime, f"Running {path} on {runtime.name}")
+    module, name = runtime.runner.split(":")
+    return getattr(importlib.import_module(f"tdt_deploy.runners.{module}"), name)

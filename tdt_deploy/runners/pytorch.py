@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from tdt_deploy.decoding import decode
 from tdt_deploy.errors import Unavailable
 from tdt_deploy.model.checkpoint import Checkpoint
-from tdt_deploy.model.network import decode
 from tdt_deploy.runners.base import Runner, RunOptions
-from tdt_deploy.runners.signature import LOGITS, POSITIONS, checkpoint_signature
+from tdt_deploy.runners.signature import POSITIONS, checkpoint_signature
 
 
 class PyTorchRunner(Runner):
@@ -30,19 +30,16 @@ class PyTorchRunner(Runner):
         if torch.get_num_threads() != self.threads:
             torch.set_num_threads(self.threads)
         on_device = torch.tensor(frames, device=self.device)
-        results = self._forward_on_gpu(on_device) if self.device == "cuda" else self._forward(on_device)
-        return [results[name].cpu().numpy() for name in outputs]
+        heads = self._forward_on_gpu(on_device) if self.device == "cuda" else self._network(on_device)
+        logits = [head.cpu().numpy() for head in heads]
+        return list(decode(*logits)) if tuple(outputs) == POSITIONS else logits
 
-    def _forward(self, frames: torch.Tensor) -> dict[str, torch.Tensor]:
-        logits = self._network(frames)
-        return dict(zip(LOGITS + POSITIONS, (*logits, *decode(*logits)), strict=True))
-
-    def _forward_on_gpu(self, frames: torch.Tensor) -> dict[str, torch.Tensor]:
+    def _forward_on_gpu(self, frames: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # cuDNN's default is not fp32
             start.record()
-            results = self._forward(frames)
+            logits = self._network(frames)
             end.record()
         end.synchronize()
         self.device_ms = start.elapsed_time(end)
-        return results
+        return logits

@@ -163,19 +163,13 @@ class TensorRTRunner(Runner):
             size_bytes = math.prod(tensor.shape) * tensor.dtype.itemsize
             self._cuda.zero(self._addresses[prefix + tensor.name], size_bytes)
 
-    def _check_open(self) -> None:
-        if not self._turns:  # its stream and memory are gone, and the driver would not notice
-            raise BadInput(f"{self.path} was closed. Open it again.")
-
     def reset(self) -> None:
-        self._check_open()
         with self._on_gpu():
             self._zero(*self.signature.states)
             self._zero(*self.signature.states, prefix=NEXT_PREFIX)
             self._cuda.wait()
 
     def _execute(self, frames: np.ndarray, outputs: Sequence[str]) -> list[np.ndarray]:
-        self._check_open()
         cuda, name = self._cuda, self.signature.frames.name
         self._pinned[name][...] = frames
         with self._on_gpu():

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tdt_deploy import spec
-from tdt_deploy.model.network import TDTracker
+from tdt_deploy.model.network import ConvBlock, TDTracker, convolution
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -29,9 +29,9 @@ class FastForm(nn.Module):
 
     def start_training(self, frozen_stages: int = 0, fixed_norms: bool = False) -> None:
         self.train()
-        for block in self.network.conv_blocks:
-            frozen = block.name.startswith(tuple(f"conv{stage + 1}" for stage in range(frozen_stages)))
-            block.layers.requires_grad_(not frozen).train(not (frozen or fixed_norms))
+        for block, stage in zip(self.network.conv_blocks, self.network.architecture.stages, strict=True):
+            frozen = stage < frozen_stages
+            block.requires_grad_(not frozen).train(not (frozen or fixed_norms))
 
     def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """As `TDTracker.forward`."""
@@ -40,15 +40,15 @@ class FastForm(nn.Module):
         # Whole codes are exact in 16 bits, so their scale goes into the first weights.
         scale = 1 / spec.CODE_SCALE if frames.dtype == torch.uint8 else 1
         for block in self.network.conv_blocks:
-            x, scale = self._block(block.layers, x, scale, window=frames.shape[1]).relu_(), 1
-            if block.pooled:
-                x = F.avg_pool2d(x, spec.POOL)
+            x, scale = self._block(block, x, scale, window=frames.shape[1]).relu_(), 1
+            if block.layer.pool > 1:
+                x = F.avg_pool2d(x, block.layer.pool)
         maps = x.to(torch.float32, memory_format=torch.contiguous_format).unflatten(0, frames.shape[:2])
         return self.network.logits(self.network.features(maps))
 
-    def _block(self, layers: nn.Sequential, x: Tensor, scale: float, window: int) -> Tensor:
+    def _block(self, block: ConvBlock, x: Tensor, scale: float, window: int) -> Tensor:
         """One convolution and its batch norm, over (B × T, C, H, W)."""
-        conv, norm = cast(nn.Conv3d, layers[0]), cast(nn.BatchNorm3d, layers[1])
+        conv, norm = block.conv, block.norm
         mean, variance = cast(Tensor, norm.running_mean), cast(Tensor, norm.running_var)
         # Centred on the running mean: the channels-last norm sums in fp32, which drifts over a large batch.
         weight, bias = conv.weight * scale, -mean if conv.bias is None else conv.bias - mean
@@ -56,11 +56,11 @@ class FastForm(nn.Module):
             gain = norm.weight * (variance + norm.eps).rsqrt()
             weight, bias = weight * gain.view(-1, 1, 1, 1, 1), norm.bias + gain * bias
         weight, bias = weight.to(self.dtype, memory_format=torch.channels_last_3d), bias.to(self.dtype)
-        if weight.shape[2] == 1:
-            x = F.conv2d(x, weight.squeeze(2), bias, padding=weight.shape[-1] // 2)
-        else:
-            x = F.conv3d(x.unflatten(0, (-1, window)).transpose(1, 2), weight, bias, padding=1)
+        if block.layer.temporal:
+            x = convolution(x.unflatten(0, (-1, window)).transpose(1, 2), weight, bias, block.layer)
             x = x.transpose(1, 2).flatten(0, 1)
+        else:
+            x = convolution(x, weight.squeeze(2), bias, block.layer)
         if not norm.training:
             return x
         moved = torch.zeros_like(mean)

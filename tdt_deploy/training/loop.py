@@ -74,7 +74,7 @@ def train(
         stepper = Stepper(network, recipe, world.device)
         fresh = History(
             recipe,
-            f"{network.variant}, {network.widths}",
+            network.architecture,
             split.identity(),
             sum(map(len, phases)),
             fine_tuning=init is not None,

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from tdt_deploy import spec
+from tdt_deploy.architecture import Architecture, Widths, paper_network
 from tdt_deploy.files import PathLike
-from tdt_deploy.spec import Block, Representation, Variant, Widths
+from tdt_deploy.spec import CheckpointOptions, Representation, Variant
 from tdt_deploy.storage import find_recipe, from_table, read_toml
 
 Count = Annotated[int, Meta(ge=1)]
@@ -36,15 +37,17 @@ class Phase:
     batch: Count = 16  # over all processes
     window: Count = spec.DEFAULT_WINDOW
     sigma_px: tuple[Sigma, Sigma] = (1, 1)  # the target's width at the start and at the end
-    frozen_stages: Annotated[int, Meta(ge=0, le=3)] = 0  # the first convolution stages, which stop learning
+    frozen_stages: Annotated[int, Meta(ge=0)] = 0  # the first sizes of map, whose convolutions stop learning
     fixed_norms: bool = False  # batch norms keep their running statistics
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Recipe(CheckpointOptions):
+    """`without` also leaves blocks out of a new network."""
+
     representation: Representation | None = None  # binary_map, or that of the checkpoint to fine-tune
-    without: tuple[Block, ...] = ()
     widths: Widths = Widths()
+    network: Architecture | None = None  # in place of the paper's layers at those widths
     feature_dropout: Share = 0.5
     head_dropout: Share = 0.5
     smooth_heads: bool = (
@@ -65,9 +68,9 @@ class Recipe:
     phase: Annotated[tuple[Phase, ...], Meta(min_length=1)] = (Phase(),)
 
     @property
-    def variant(self) -> Variant:
-        kept = {block: block not in self.without for block in ("filter", "mamba", "temporal")}
-        return Variant(representation=self.representation or "binary_map", **kept)
+    def architecture(self) -> Architecture:
+        network = (self.network or paper_network(Variant(filter=True), self.widths)).without(self.without)
+        return replace(network, representation=self.representation or network.representation)
 
 
 def load_recipe(name_or_path: PathLike | None = None, **changes: Any) -> Recipe:

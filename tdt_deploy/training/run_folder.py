@@ -1,13 +1,16 @@
 """What a run leaves on disk: its checkpoints, its history, and the state that it resumes from."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any, get_args
 
 import filelock
 import msgspec
 
+from tdt_deploy.architecture import Architecture, Widths, paper_network
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike, write_errors
 from tdt_deploy.metrics import Accuracy
@@ -15,11 +18,12 @@ from tdt_deploy.model.checkpoint import save_authors_layout, save_checkpoint
 from tdt_deploy.model.checkpoint_file import unpack, write_torch_file
 from tdt_deploy.model.network import TDTracker
 from tdt_deploy.outputs import check_folder
+from tdt_deploy.spec import Block, Variant
 from tdt_deploy.storage import from_json, to_json, write_json
 from tdt_deploy.training.recipe import Recipe
 from tdt_deploy.training.step import Stepper
 
-_FORMAT = 1
+_FORMAT = 2
 LOCK_FILE = ".lock"
 
 
@@ -33,7 +37,7 @@ class Validation:
 @dataclass
 class History:
     recipe: Recipe
-    variant: str
+    network: Architecture
     data: str  # a hash of the recordings and their labels
     steps: int
     fine_tuning: bool = False  # at the recipe's `init_learning_rate`
@@ -51,6 +55,20 @@ class History:
     def best(self) -> Validation | None:
         scored = {at: report.accuracy.mean_px for at, report in enumerate(self.reports) if report.accuracy}
         return self.reports[min(scored, key=scored.__getitem__)] if scored else None
+
+
+def parse_history(text: str, source: str) -> History:
+    return from_json(text, History, _FORMAT, source, {1: _from_format_1})
+
+
+def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """It had the network as text: "no filter, binary map, Widths(spatial=(32, 64, 128), …)"."""
+    blocks, _, widths = fields["variant"].partition(", Widths")
+    sizes: list[Any] = [int(size) for size in re.findall(r"\d+", widths)]
+    kept = [f"no {block}" not in blocks for block in get_args(Block)]
+    variant = Variant(kept[0], kept[1], kept[2], blocks.rpartition(", ")[2].replace(" ", "_"))
+    network = paper_network(variant, Widths(tuple(sizes[:3]), tuple(sizes[3:6]), *sizes[6:]))
+    return fields | {"network": msgspec.to_builtins(network)}
 
 
 class RunFolder:
@@ -83,7 +101,7 @@ class RunFolder:
                 )
             return fresh
         stored = unpack(self._state, self._state.read_bytes())
-        saved = from_json(str(stored.get("history")), History, _FORMAT, f"The training state {self._state}")
+        saved = parse_history(str(stored.get("history")), f"The training state {self._state}")
         if not saved.step:  # it stopped before it had anything to lose, perhaps for want of memory
             if saved.best():
                 RunFolder(self.path, saved.recipe).best.unlink(missing_ok=True)
@@ -91,8 +109,7 @@ class RunFolder:
         if not resume:
             raise BadInput(f"{self.path} already holds a run. Add --resume, or choose another folder.")
         was, now = (
-            msgspec.to_builtins(history.recipe)
-            | {"--init": history.variant, "recordings or labels": history.data}
+            asdict(history.recipe) | {"--init": history.network, "recordings or labels": history.data}
             for history in (saved, fresh)
         )
         del now["learning_rate" if saved.fine_tuning else "init_learning_rate"]  # the run does not use it

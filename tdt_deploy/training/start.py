@@ -1,50 +1,54 @@
 """The network that a run starts from."""
 
-from dataclasses import astuple
+from dataclasses import replace
 from typing import cast
 
-import numpy as np
 import torch
 from torch import nn
 
 from tdt_deploy import spec
+from tdt_deploy.architecture import Architecture, Widths
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike
-from tdt_deploy.model.checkpoint import check_authors_layout, load_checkpoint
+from tdt_deploy.model.authors import check_authors_layout
+from tdt_deploy.model.checkpoint import load_checkpoint
 from tdt_deploy.model.network import TDTracker
-from tdt_deploy.spec import Variant, Widths
 from tdt_deploy.training.recipe import Recipe
 
-_MAX_WIDTH = 4096
 _BUMP_HEIGHT, _BUMP_SIGMA_PX = 0.3, 4
 
 
 def starting_network(recipe: Recipe, init: PathLike | None) -> tuple[TDTracker, tuple[str, ...]]:
     """Seeded weights or those of the checkpoint `init`, and what the user should know about them."""
-    if not all(1 <= width <= _MAX_WIDTH for width in np.hstack(astuple(recipe.widths))):
-        raise BadInput(f"The recipe's widths must be from 1 to {_MAX_WIDTH}.")
+    if recipe.network and recipe.widths != Widths():
+        raise BadInput("The recipe has both [widths] and [network]. Take one out.")
     torch.manual_seed(recipe.seed)
     if init is None:
         if recipe.phase[0].frozen_stages or recipe.phase[0].fixed_norms:
             raise BadInput("The recipe's first phase freezes layers that have not learnt yet. Give --init.")
-        network = TDTracker(recipe.variant, recipe.widths, recipe.feature_dropout, recipe.head_dropout)
+        network = TDTracker(recipe.architecture, recipe.feature_dropout, recipe.head_dropout)
         notes: tuple[str, ...] = ()
         if recipe.smooth_heads:
             for head in (network.fc_1, network.fc_2):
                 _make_smooth(cast(nn.Linear, head[-1]))
     else:
-        checkpoint = load_checkpoint(init, spec.CheckpointOptions(without=recipe.without))
+        checkpoint = load_checkpoint(init, recipe)
         trained, notes = checkpoint.network, checkpoint.notes
         if recipe.representation not in (None, trained.variant.representation):
             raise BadInput(
                 f"{init} reads the {trained.variant.representation} representation, not "
                 f"{recipe.representation}. Leave out --representation or --init."
             )
-        if recipe.widths not in (Widths(), trained.widths):
-            raise BadInput(f"{init} has other widths than the recipe. Take [widths] out of the recipe.")
-        network = TDTracker(trained.variant, trained.widths, recipe.feature_dropout, recipe.head_dropout)
+        alike = replace(recipe.architecture, representation=trained.variant.representation)
+        if (recipe.network or recipe.widths != Widths()) and alike.without(
+            trained.variant.absent
+        ) != trained.architecture:
+            raise BadInput(
+                f"{init} has other widths or layers than the recipe. Take [widths] or [network] out of it."
+            )
+        network = TDTracker(trained.architecture, recipe.feature_dropout, recipe.head_dropout)
         network.load_state_dict(trained.state_dict())
-    _check_variant(network.variant, recipe)
+    _check_fit(network.architecture, recipe)
     return network, notes
 
 
@@ -57,7 +61,8 @@ def _make_smooth(layer: nn.Linear) -> None:
     layer.bias.zero_()
 
 
-def _check_variant(variant: Variant, recipe: Recipe) -> None:
+def _check_fit(architecture: Architecture, recipe: Recipe) -> None:
+    variant = architecture.variant
     for phase in recipe.phase:
         if variant.filter and phase.window != spec.FILTER_WINDOW:
             raise BadInput(
@@ -66,4 +71,4 @@ def _check_variant(variant: Variant, recipe: Recipe) -> None:
             )
         spec.check_shape(phase.window, phase.batch, variant)
     if recipe.format == "authors":
-        check_authors_layout(variant)
+        check_authors_layout(architecture)

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from tdt_deploy import spec
+from tdt_deploy.decoding import decode
 from tdt_deploy.metrics import Accuracy, accuracy
-from tdt_deploy.model.network import decode
 from tdt_deploy.training.cache import Cached
 
 
@@ -30,6 +30,7 @@ def validate(model: nn.Module, recordings: Sequence[Cached], device: torch.devic
         for recording in recordings:
             for start in range(0, len(recording), spec.DEFAULT_WINDOW):
                 frames, xy = recording.window(start, spec.DEFAULT_WINDOW)
-                found.append(decode(*model(torch.from_numpy(frames)[None].to(device)))[0][0].cpu().numpy())
+                logits = model(torch.from_numpy(frames)[None].to(device))
+                found.append(decode(*(head.cpu().numpy() for head in logits)).xy[0])
                 truth.append(xy)
     return accuracy(np.concatenate(found), np.concatenate(truth))

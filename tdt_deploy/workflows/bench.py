@@ -17,7 +17,7 @@ from tdt_deploy.files import PathLike, write_atomic
 from tdt_deploy.measure.budget import check_budget, read_budget
 from tdt_deploy.measure.environment import describe_environment
 from tdt_deploy.measure.process import EngineProcess, changed_fields, flag, load_engines, run_options
-from tdt_deploy.measure.results import EngineResult, Results, write_results
+from tdt_deploy.measure.results import EngineResult, Results
 from tdt_deploy.measure.scoring import Truths
 from tdt_deploy.measure.session import engine_result, measure_engines
 from tdt_deploy.outputs import BENCHMARK_JSON, REPORT, RESULTS, SUMMARY, check_outputs
@@ -25,6 +25,7 @@ from tdt_deploy.report import summary, tables
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.open import engine_files, kind_of, split_engine
 from tdt_deploy.spec import SLICE_US, CheckpointOptions, Progress, no_progress
+from tdt_deploy.storage import write_json
 
 MAX_ENGINES = 26
 MAX_PROCESSES = 100
@@ -111,9 +112,9 @@ def bench(
         if limits:
             results = replace(results, budget=check_budget(limits, results))
         if json:
-            write_results(json, results)
+            write_json(json, results)
         if benchmark_json:
-            write_results(benchmark_json, summary.benchmark_entries(results))
+            write_json(benchmark_json, summary.benchmark_entries(results))
         if markdown:
             write_atomic(markdown, summary.bench_markdown(results))
         if html:

@@ -61,8 +61,9 @@ def demo(output: PathLike, progress: Progress = no_progress) -> Demo:
     engines = [make("fp32.onnx"), int8 := make("int8.onnx", precision="int8")]
     if is_installed("openvino"):
         engines.append(make("int8-openvino.onnx", precision="int8", runtime="openvino"))
-    notes, has_gpu = [], not isinstance(find_gpu(), str)
+    notes = []
     try:
+        has_gpu = not isinstance(find_gpu(), str)
         arch = check_builder(None if has_gpu else PAPER_GPU_ARCH).gpu_arch
         plans = [
             make(f"{precision}.engine", precision=precision, gpu_arch=arch) for precision in ("fp16", "int8")

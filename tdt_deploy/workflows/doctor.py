@@ -6,17 +6,10 @@ from dataclasses import dataclass
 from tdt_deploy.errors import Unavailable, first_line
 from tdt_deploy.extras import install_command, is_installed
 from tdt_deploy.runners.gpu import find_gpu
+from tdt_deploy.runtimes import RUNTIMES
 
-_MODULES = {
-    "torch": "checkpoints: export, train",
-    "onnxruntime": "ONNX files",
-    "openvino": "ONNX files, faster on x86",
-    "tensorrt": "engines for this machine's GPU",
-    "tensorrt_rtx": "engines for RTX cards, built anywhere",
-    "triton": "the fused runtime",
-    "faery": "camera files",
-}
-_NEED_A_GPU = ("tensorrt", "triton")
+_MODULES = {name: purpose for runtime in RUNTIMES.values() for name, purpose in runtime.packages.items()}
+_MODULES |= {"faery": "camera files", "hdf5plugin": "HDF5 with Blosc compression"}
 
 
 @dataclass(frozen=True)
@@ -47,14 +40,11 @@ def _module(name: str, has_gpu: bool) -> Component:
     except Exception as error:  # a broken install can raise anything, and this command is here to say what
         return Component(name, purpose, False, f"does not load: {first_line(error)}")
     version = str(getattr(module, "__version__", "installed")).partition("-")[0]
-    if name in _NEED_A_GPU and not has_gpu:
-        return Component(name, purpose, False, f"{version}, but it needs a GPU")
-    if name == "tensorrt_rtx" and not has_gpu:
-        version += ": builds, but cannot run without a GPU"
-    if name == "onnxruntime":
-        version += ": " + ", ".join(
-            p.removesuffix("ExecutionProvider")
-            for p in module.get_available_providers()
-            if p.startswith(("CPU", "CUDA", "Tensorrt"))
+    runtimes = [runtime for runtime in RUNTIMES.values() if name in runtime.packages]
+    if runtimes and not has_gpu and all(runtime.device == "cuda" for runtime in runtimes):
+        return Component(name, purpose, False, f"{version}, but running needs a GPU")
+    if providers := [runtime for runtime in runtimes if runtime.provider]:
+        version += "".join(
+            f", {one.name}" for one in providers if one.provider in module.get_available_providers()
         )
     return Component(name, purpose, True, version)

@@ -1,98 +1,139 @@
-"""Hold an exported graph against the PyTorch network that it came from."""
+"""Hold a graph against the PyTorch network that it came from."""
 
 import itertools
-import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tdt_deploy.convert.selection import spread
-from tdt_deploy.dataset import Data, Recording
-from tdt_deploy.files import write_atomic
+from tdt_deploy import spec
+from tdt_deploy.convert.selection import Selection
+from tdt_deploy.dataset import Data
+from tdt_deploy.decoding import decode
 from tdt_deploy.manifest import Drift, Manifest
-from tdt_deploy.metrics import drift_px
-from tdt_deploy.model.live import carried_logits, clip_features, sliding_logits
-from tdt_deploy.model.network import TDTracker, decode
+from tdt_deploy.metrics import accuracy, distances_px
+from tdt_deploy.model.checkpoint import Checkpoint
+from tdt_deploy.model.live import LIVE_LOGITS, clip_features
+from tdt_deploy.model.network import TDTracker
 from tdt_deploy.runners.base import Runner
-from tdt_deploy.runners.open import open_runner
 from tdt_deploy.simulator.recordings import simulate
-from tdt_deploy.spec import DEFAULT_WINDOW, Progress, Representation
+from tdt_deploy.spec import Progress, Representation
+from tdt_deploy.tracking.tracker import fill_windows
 
-REAL_FRAMES = 600
-_LIVE_TICKS = 150
-_RECORDINGS = 6
-
-
-def real_frames(recordings: Sequence[Recording], representation: Representation) -> np.ndarray:
-    """A few seconds of a few recordings, end to end."""
-    recordings = spread(recordings, _RECORDINGS)
-    count = math.ceil(REAL_FRAMES / DEFAULT_WINDOW / len(recordings))
-    samples = (recording.sample(count, DEFAULT_WINDOW, representation) for recording in recordings)
-    return np.concatenate([slices.frames for _, slices in itertools.chain(*samples)])
+SIMULATED = "simulated eyes"
+INT8_FRAMES, FLOAT_FRAMES, LIVE_FRAMES = 1_200, 300, 400
+_EYE_FRAMES = 100
+_TRACKED_PX, _FEWEST_TRACKED = 5, 200
 
 
-@contextmanager
-def open_graph(graph: bytes, manifest: Manifest) -> Iterator[Runner]:
-    """A graph on its own runtime or, for TensorRT's, which may have no GPU here, on ONNX Runtime."""
-    with tempfile.TemporaryDirectory(prefix="tdt-deploy-") as folder:
-        path = Path(folder, "graph.onnx")
-        write_atomic(path, graph)
-        with open_runner(f"onnxruntime:{path}" if manifest.runtime == "tensorrt" else path) as runner:
-            yield runner
+@dataclass(frozen=True)
+class Sample:
+    frames: np.ndarray
+    truth_xy: np.ndarray  # NaN where there is none
+    name: str
+    simulated: int = 0  # how many of the frames, from the first on
+
+    @classmethod
+    def of(cls, selection: Selection, count: int, labelled: bool = False) -> "Sample":
+        starts = itertools.accumulate(map(len, selection.check), initial=0)
+        windows = [window for window, start in zip(selection.check, starts, strict=False) if start < count]
+        windows.sort(key=lambda window: (window.recording.name if window.recording else "", window.start))
+        truths = {one: one.truth() if one and labelled else None for one in {w.recording for w in windows}}
+        truth_xy = [
+            truth.xy[w.start :][: len(w)] if (truth := truths[w.recording]) else np.full((len(w), 2), np.nan)
+            for w in windows
+        ]
+        name = "held-out movement" if selection.held_out else "movement in the calibration data"
+        return cls(np.concatenate([window.frames for window in windows]), np.concatenate(truth_xy), name)
+
+    @classmethod
+    def of_eyes(cls, representation: Representation, count: int) -> "Sample":
+        with tempfile.TemporaryDirectory(prefix="tdt-deploy-") as folder:
+            simulate(folder, count // _EYE_FRAMES, _EYE_FRAMES * spec.SLICE_US / 1e6)
+            recordings = Data(folder).recordings()
+            frames = np.concatenate(
+                [slices.frames for one in recordings for slices in one.chunks(representation)]
+            )
+            truths = [truth.xy for one in recordings if (truth := one.truth())]
+        return cls(frames, np.concatenate(truths), SIMULATED, len(frames))
+
+    @classmethod
+    def for_int8(
+        cls, selection: Selection, representation: Representation, count: int, labelled: bool = False
+    ) -> "Sample":
+        """Half is simulated: a network is surer of the people that it learnt from, and drifts less there."""
+        eyes, real = cls.of_eyes(representation, count // 2), cls.of(selection, count // 2, labelled)
+        frames, truth_xy = (
+            np.concatenate([eyes.frames, real.frames]),
+            np.concatenate([eyes.truth_xy, real.truth_xy]),
+        )
+        return cls(frames, truth_xy, f"{real.name} and {SIMULATED}", eyes.simulated)
 
 
-@torch.inference_mode()
-def measure_drift(
-    network: TDTracker,
-    graph: bytes,
-    manifest: Manifest,
-    frames: np.ndarray,
-    measured_on: str,
-    progress: Progress,
-) -> Drift:
-    with open_graph(graph, manifest) as runner, _peaks(network, watch=manifest.precision == "fp16") as peaks:
-        positions = _by_window if manifest.lookahead is None else _by_tick
-        got, wanted = positions(network, runner, manifest, frames, progress)
-    return Drift(drift_px(got, wanted), len(got), measured_on, max(peaks, default=None))
+class Reference:
+    """PyTorch's positions on a sample, in the shape that `manifest` has: by window, or tick by tick."""
 
+    def __init__(
+        self, checkpoint: Checkpoint, manifest: Manifest, sample: Sample, progress: Progress
+    ) -> None:
+        network, self.sample = checkpoint.whole or checkpoint.network, sample
+        self._live, self._whole = manifest.live, checkpoint.whole is not None
+        window = spec.FILTER_WINDOW if network.filter else manifest.window
+        frames = torch.from_numpy(self._stream(window, network.filter is not None))
+        if self._live:
+            form = "sliding" if network.filter else self._live.form
+            logits = LIVE_LOGITS[form](network, frames, window, min(self._live.lookahead, window - 1))
+        else:
+            logits = (
+                network.logits(clip) for clip in clip_features(network, frames.unflatten(0, (-1, window)))
+            )
+        found: list[np.ndarray] = []
+        with torch.inference_mode(), _peaks(network, watch=manifest.precision == "fp16") as peaks:
+            for x, y in logits:
+                found.append(decode(x.numpy(), y.numpy()).xy.reshape(-1, 2))
+                progress("Checking against PyTorch", len(found) * len(found[0]), len(frames))
+        self._frames, self.peak = frames.numpy(), max(peaks, default=None)
+        self.xy = np.concatenate(found)[: len(sample.frames)]
+        # Where the network has lost an eye unlike its own, far-apart bins tie, and any rounding jumps.
+        errors = distances_px(self.xy, sample.truth_xy)[: sample.simulated]
+        limit = (
+            _TRACKED_PX
+            if len(errors) < len(self.xy)
+            else max(_TRACKED_PX, np.sort(errors)[:_FEWEST_TRACKED][-1])
+        )
+        self._counted = np.append(errors <= limit, np.ones(len(self.xy) - len(errors), bool))
+        self._truth_xy = np.vstack([np.full((len(errors), 2), np.nan), sample.truth_xy[len(errors) :]])
+        self.labelled = not np.isnan(self._truth_xy).all()
 
-def _by_window(
-    network: TDTracker, runner: Runner, manifest: Manifest, frames: np.ndarray, progress: Progress
-) -> tuple[np.ndarray, np.ndarray]:
-    calls = max(len(frames) // (manifest.batch * manifest.window), 1)
-    frames = np.resize(frames, (calls, *runner.signature.frames.shape))
-    got, wanted = [runner.run(call).xy for call in frames], []
-    for done, features in enumerate(clip_features(network, torch.from_numpy(frames).flatten(0, 1))):
-        progress("Checking against PyTorch", done, calls * manifest.batch)
-        wanted.append(decode(*network.logits(features))[0].numpy())
-    return np.concatenate(got).reshape(-1, 2), np.concatenate(wanted).reshape(-1, 2)
+    def _stream(self, window: int, filtered: bool) -> np.ndarray:
+        """The sample, and what must surround it for every frame of it to be answered."""
+        frames = self.sample.frames
+        if not self._live:
+            return frames.take(range(-(-len(frames) // window) * window), 0, mode="wrap")
+        before = max(window - 1 - self._live.lookahead, 0) if filtered else 0
+        return frames.take(range(-before, len(frames) + self._live.lookahead), 0, mode="wrap")
 
+    def positions(self, runner: Runner) -> np.ndarray:
+        step = runner.batch * runner.window
+        calls = (self._frames[start : start + step] for start in range(0, len(self._frames), step))
+        xy = np.concatenate(
+            [runner.run(fill_windows(call, runner.batch, runner.window)).xy.reshape(-1, 2) for call in calls]
+        )
+        return xy[-len(self.xy) :] if self._live else xy[: len(self.xy)]
 
-def _by_tick(
-    network: TDTracker, runner: Runner, manifest: Manifest, frames: np.ndarray, progress: Progress
-) -> tuple[np.ndarray, np.ndarray]:
-    lookahead = manifest.lookahead or 0
-    count = min(len(frames), _LIVE_TICKS) + (manifest.window - 1 if manifest.variant.filter else lookahead)
-    frames = np.resize(frames, (count, *frames.shape[1:]))
-    reference = carried_logits if manifest.form.scan == "carried" else sliding_logits
-    wanted = []
-    for done, (x, y) in enumerate(reference(network, torch.tensor(frames), manifest.window, lookahead)):
-        progress("Checking against PyTorch", done, _LIVE_TICKS)
-        wanted.append(decode(x[None, None], y[None, None])[0][0, 0].numpy())
-    got = [runner.run(frame[None, None]).xy[0, 0] for frame in frames]
-    return np.array(got[-len(wanted) :]), np.array(wanted)
+    def drift(self, xy: np.ndarray) -> Drift:
+        distances = distances_px(xy, self.xy)[self._counted]
+        return Drift(float(distances.mean()), len(distances), self.sample.name, self.peak, self._whole)
 
-
-def simulated_frames(representation: Representation) -> np.ndarray:
-    """For want of recordings. On frames with no eye in them, far-apart bins tie and drift means little."""
-    with tempfile.TemporaryDirectory(prefix="tdt-deploy-") as folder:
-        simulate(folder, recordings=3, seconds=1)
-        return real_frames(Data(folder).recordings(), representation)
+    def loss_px(self, xy: np.ndarray) -> float:
+        """The growth of the mean error or, without labels, the drift."""
+        if not self.labelled:
+            return self.drift(xy).mean_px
+        return accuracy(xy, self._truth_xy).mean_px - accuracy(self.xy, self._truth_xy).mean_px
 
 
 @contextmanager

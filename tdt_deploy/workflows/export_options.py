@@ -1,21 +1,24 @@
 """The options of `export`, which are also the keys of its recipes."""
 
+import itertools
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from msgspec import Meta
 
 from tdt_deploy import spec, storage
-from tdt_deploy.convert.network_graph import DEFAULT_FORMS
+from tdt_deploy.architecture import Architecture
+from tdt_deploy.convert.live import recurrent_frames
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike
-from tdt_deploy.manifest import Form, Manifest, tool_versions
-from tdt_deploy.model.checkpoint import Checkpoint
-from tdt_deploy.spec import CheckpointOptions, ConvForm, GraphRuntime, GruForm, LiveForm, Precision, ScanForm
+from tdt_deploy.manifest import Form, Live, Manifest, tool_versions
+from tdt_deploy.model.weights import Origin
+from tdt_deploy.runtimes import RUNTIMES, STYLES
+from tdt_deploy.spec import CheckpointOptions, ConvForm, GruForm, LiveForm, Precision, ScanForm
 
 MIN_LIVE_WINDOW = 8
 
@@ -23,7 +26,7 @@ MIN_LIVE_WINDOW = 8
 @dataclass(frozen=True)
 class ExportOptions(CheckpointOptions):
     precision: Precision = "fp32"
-    runtime: GraphRuntime | None = None
+    runtime: str | None = None
     window: int = spec.DEFAULT_WINDOW
     batch: int = 1
     live: bool = False
@@ -33,12 +36,18 @@ class ExportOptions(CheckpointOptions):
     calib: str | None = None  # in a recipe, these three paths start from the recipe's folder
     split: str | None = None
     calib_recipe: str | None = None
-    max_drift: Annotated[float, Meta(ge=0)] = 0.5
+    max_drift: Annotated[float, Meta(ge=0)] = spec.DEFAULT_MAX_DRIFT_PX
     float_input: bool = False
     float_layers: tuple[str, ...] = ()
     convs: ConvForm | None = None
     scan: ScanForm | None = None
     gru: GruForm | None = None
+
+    def __post_init__(self) -> None:
+        if self.runtime is not None and self.runtime not in STYLES:
+            raise BadInput(
+                f"export writes no graph for {self.runtime!r}. {storage.suggest(self.runtime, STYLES)}"
+            )
 
     def to_toml(self) -> str:
         """As a recipe, without the defaults. JSON's strings, numbers and lists are also TOML's."""
@@ -62,49 +71,78 @@ def read_options(recipe: PathLike | None, overrides: Mapping[str, Any]) -> Expor
     return storage.from_table(table, ExportOptions, "export")
 
 
-def describe(checkpoint: Checkpoint, options: ExportOptions, runtime: GraphRuntime) -> Manifest:
+def describe(network: Architecture, origin: Origin, options: ExportOptions) -> Manifest:
     """The manifest of the graph that `options` ask for, once they are known to fit together."""
-    variant, default = checkpoint.network.variant, DEFAULT_FORMS[runtime]
-    spec.check_shape(options.window, options.batch, variant)
+    assert options.runtime
+    runtime, style, names = RUNTIMES[options.runtime], STYLES[options.runtime], network.conv_names
+    spec.check_shape(options.window, options.batch, network.variant)
     if not options.live and (options.lookahead or options.live_form):
         raise BadInput("--lookahead and --live-form belong to a live step graph. Add --live.")
-    names = [block.name for block in checkpoint.network.conv_blocks]
     if unknown := [name for name in options.float_layers if name not in names]:
+        raise BadInput(f"The network has no convolution {unknown[0]!r}. {storage.suggest(unknown[0], names)}")
+    frames = 1 if options.live else options.window * options.batch
+    cells = network.largest_map(joined=(options.convs or style.convs) == "2d")
+    if style.most_cells and frames * cells > style.most_cells:
         raise BadInput(
-            f"{checkpoint.path} has no convolution {unknown[0]!r}. {storage.suggest(unknown[0], names)}"
+            f"{frames} frames a call make a tensor too large for {runtime.name}, which takes "
+            f"{style.most_cells // cells} of this network. Lower --batch or --window."
         )
     kept = set(options.float_layers)
-    if variant.representation == "voxel_grid":
+    if network.representation == "voxel_grid":
         kept.add(names[0])  # its input is signed and has no fixed steps
+    live = _live(options, network) if options.live else None
     return Manifest(
-        checkpoint_sha256=checkpoint.sha256,
-        variant=variant,
+        checkpoint_sha256=origin.sha256,
+        weights=origin.weights,
+        dropped=origin.dropped,
+        variant=network.variant,
+        network=network,
         window=options.window,
         batch=options.batch,
         precision=options.precision,
-        runtime=runtime,
+        runtime=runtime.name,
         form=Form(
-            "2d" if options.live else options.convs or default.convs,
-            _live_form(options, variant) if options.live else options.scan or default.scan,
-            options.gru or default.gru,
+            "2d" if live else options.convs or style.convs,
+            None if live or not network.mamba else options.scan or style.scan,
+            options.gru or style.gru(recurrent_frames(live, options.window) if live else options.window),
         ),
-        lookahead=options.lookahead if options.live else None,
+        live=live,
+        float_input=options.float_input,
         float_layers=tuple(name for name in names if name in kept and options.precision == "int8"),
-        versions=tool_versions("torch", "onnx", "openvino" if runtime == "openvino" else "onnxruntime"),
+        versions=tool_versions("torch", "onnx", *runtime.graph_runtime.packages),
     )
 
 
-def _live_form(options: ExportOptions, variant: spec.Variant) -> LiveForm:
+def forms_to_try(manifest: Manifest, options: ExportOptions) -> list[Form]:
+    """The manifest's form, then the others that keep what `options` name, the most alike first."""
+    default = manifest.form
+    choices = (
+        [default.convs] if options.convs or manifest.live else get_args(ConvForm),
+        [default.scan] if options.scan or not default.scan else get_args(ScanForm),
+        [default.gru] if options.gru else get_args(GruForm),
+    )
+    forms = itertools.starmap(Form, itertools.product(*choices))
+    return sorted(
+        forms, key=lambda form: [a != b for a, b in zip(astuple(form), astuple(default), strict=True)][::-1]
+    )
+
+
+def _live(options: ExportOptions, network: Architecture) -> Live:
     if options.batch != 1 or options.convs == "3d" or options.scan:
         raise BadInput("A live step takes one frame of one stream. Leave out --batch, --convs and --scan.")
-    if options.window < MIN_LIVE_WINDOW:
-        raise BadInput(f"A live step looks back over at least {MIN_LIVE_WINDOW} frames. Raise --window.")
+    if options.window < (least := max(MIN_LIVE_WINDOW, network.frames_ahead + 2)):
+        raise BadInput(f"A live step looks back over at least {least} frames. Raise --window.")
     if not 0 <= options.lookahead < options.window:
         raise BadInput(f"--lookahead must be from 0 to {options.window - 1}, one less than the window.")
-    can_carry = not variant.filter and options.window > options.lookahead + spec.RECENT_FRAMES
+    recent = max(network.frames_ahead + 2, network.mamba.kernel if network.mamba else 0)
+    can_carry = not network.filter and recent <= spec.RECENT_FRAMES < options.window - options.lookahead
     if options.live_form == "carried" and not can_carry:
         raise BadInput(
             f"The carried form needs a network with no filter, and a window over {spec.RECENT_FRAMES} "
             "frames longer than the lookahead. Leave out --live-form."
         )
-    return options.live_form or ("carried" if can_carry else "sliding")
+    form = options.live_form or ("carried" if can_carry else "sliding")
+    windows = 2 if form == "carried" else 1  # Mamba keeps GRU states that each saw a window of their own
+    return Live(
+        form, options.lookahead, windows * options.window + network.frames_back + network.frames_ahead
+    )

@@ -1,45 +1,50 @@
-"""Take a small seeded network through every installed runtime and precision, and check the answers."""
+"""Take a small network through every installed runtime and precision and check the answers, with no torch.
+
+`self_test.safetensors` is a seeded checkpoint, and `self_test.npz` holds frames with PyTorch's logits.
+`python tests/self_test_files.py` writes both.
+"""
 
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
+from typing import Literal, get_args
 
 import numpy as np
-import onnxruntime
-import torch
+import safetensors
 
+from tdt_deploy.convert.engine import check_builder
+from tdt_deploy.convert.ranges import measure_ranges
 from tdt_deploy.errors import TdtError
 from tdt_deploy.extras import is_installed
+from tdt_deploy.manifest import write_artifact
 from tdt_deploy.metrics import logit_error
-from tdt_deploy.model.checkpoint import save_checkpoint
-from tdt_deploy.model.live import carried_logits
-from tdt_deploy.model.probe import probe_frames
-from tdt_deploy.model.seeded import SMALL, seeded_network
+from tdt_deploy.model.weights import DESCRIPTION_KEY, Origin, Weights, read_description
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.gpu import find_gpu
 from tdt_deploy.runners.open import open_runner
-from tdt_deploy.spec import PAPER_GPU_ARCH, GraphRuntime, Precision, Progress, no_progress
-from tdt_deploy.workflows.export import export
+from tdt_deploy.runtimes import DEFAULT_RUNTIME, RUNTIMES, Runtime
+from tdt_deploy.spec import PAPER_GPU_ARCH, Precision, Progress, no_progress
+from tdt_deploy.workflows.artifact import Converter
+from tdt_deploy.workflows.export_options import ExportOptions
 
-WINDOW = 20
+CHECKPOINT = Path(__file__).with_suffix(".safetensors")
+ANSWERS = Path(__file__).with_suffix(".npz")
 # Of `response_error`. Random weights round far worse than trained ones. A broken engine scores 1 or more.
 LIMITS = {"fp32": 0.005, "fp16": 0.06, "int8": 0.5}
 
 
 @dataclass(frozen=True)
 class Case:
-    runtime: str
+    runtime: Runtime
     precision: Precision
-    graph_for: GraphRuntime | None  # None runs the checkpoint
     live: bool = False
 
 
 @dataclass(frozen=True)
 class Outcome:
     case: Case
-    passed: bool
+    result: Literal["ok", "FAILED", "not run"]
     detail: str
 
 
@@ -50,66 +55,64 @@ def response_error(got: np.ndarray, wanted: np.ndarray) -> float:
 
 
 def self_test(progress: Progress = no_progress) -> list[Outcome]:
-    network, frames = seeded_network(widths=SMALL), probe_frames(WINDOW)
-    with torch.inference_mode():
-        whole = torch.cat(network(torch.tensor(frames)[None]), -1)[0].numpy()
-        ticks = np.array(
-            [torch.cat(pair).numpy() for pair in carried_logits(network, torch.tensor(frames), WINDOW, 0)]
+    with safetensors.safe_open(CHECKPOINT, "np") as file, np.load(ANSWERS) as stored:
+        network = read_description(file.metadata()[DESCRIPTION_KEY], CHECKPOINT)
+        weights = Weights(
+            network, {key: file.get_tensor(key).astype(np.float32) for key in list(file.keys())}
         )
-    cases = list(_cases())
+        answers = dict(stored)
+    ranges = measure_ranges(weights, Origin(""), [answers["frames"]], "resting")
+    converter, cases = Converter("the test network", weights, Origin(""), ranges), list(_cases())
     outcomes: list[Outcome] = []
     with tempfile.TemporaryDirectory(prefix="tdt-deploy-") as folder:
-        save_checkpoint(network, checkpoint := Path(folder, "seeded.pth"))
         for case in cases:
-            progress(f"Testing {case.runtime} {case.precision}", len(outcomes), len(cases))
+            progress(f"Testing {case.runtime.name} {case.precision}", len(outcomes), len(cases))
             try:
-                outcomes.append(_run(case, checkpoint, frames, ticks if case.live else whole))
+                outcomes.append(_run(case, converter, Path(folder), answers))
             except TdtError as error:
-                outcomes.append(Outcome(case, False, str(error)))
+                outcomes.append(Outcome(case, "FAILED", str(error)))
     return outcomes
 
 
 def _cases() -> Iterator[Case]:
-    has_gpu = not isinstance(find_gpu(), str)
-    installed: dict[GraphRuntime, bool] = {
-        "onnxruntime": True,
-        "openvino": is_installed("openvino"),
-        "tensorrt": is_installed("tensorrt_rtx") or (has_gpu and is_installed("tensorrt")),
-    }
-    for runtime in filter(installed.get, installed):
-        yield from (Case(runtime, precision, runtime) for precision in get_args(Precision))
-        yield Case(runtime, "fp16" if runtime == "tensorrt" else "int8", runtime, live=True)
-    if has_gpu and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
-        yield from (Case("onnxruntime-cuda", precision, "tensorrt") for precision in get_args(Precision)[:2])
-    if torch.cuda.is_available():
-        yield Case("pytorch", "fp32", None)
-        if is_installed("triton"):
-            yield Case("fused", "fp16", None)
+    for runtime in RUNTIMES.values():
+        if not any(map(is_installed, runtime.packages)):
+            continue
+        if runtime.style:
+            yield from (Case(runtime, precision) for precision in get_args(Precision))
+            yield Case(runtime, "int8" if runtime.device == "cpu" else "fp16", live=True)
+        elif runtime.provider:
+            import onnxruntime
+
+            if runtime.provider in onnxruntime.get_available_providers():
+                yield from (Case(runtime, "fp32"), Case(runtime, "fp16"))
+        elif is_installed("torch"):
+            import torch
+
+            if torch.cuda.is_available():
+                yield Case(runtime, "fp16" if runtime.device else "fp32")
 
 
-def _run(case: Case, checkpoint: Path, frames: np.ndarray, wanted: np.ndarray) -> Outcome:
-    path, build_only = checkpoint, case.runtime == "tensorrt" and isinstance(find_gpu(), str)
-    if case.graph_for:
-        path = checkpoint.with_suffix(".engine" if case.runtime == "tensorrt" else ".onnx")
-        export(
-            checkpoint,
-            path,
-            calib=frames,
-            runtime=case.graph_for,
-            precision=case.precision,
-            window=WINDOW,
-            live=case.live,
-            gpu_arch=PAPER_GPU_ARCH if build_only else None,
-            max_drift=100,  # random weights have near ties, so the logits are judged instead
+def _run(case: Case, converter: Converter, folder: Path, answers: dict[str, np.ndarray]) -> Outcome:
+    runtime, frames, path = case.runtime, answers["frames"], CHECKPOINT
+    options = RunOptions(len(frames), device=runtime.device or "cuda")
+    if runtime.runs != "checkpoint":
+        shaped_for = runtime if runtime.style else DEFAULT_RUNTIME["plan"]
+        shape = ExportOptions(case.precision, shaped_for.name, len(frames), live=case.live)
+        no_gpu = runtime.runs == "plan" and isinstance(find_gpu(), str)
+        if no_gpu and not is_installed("tensorrt_rtx"):
+            return Outcome(case, "not run", "there is no GPU")
+        builder = check_builder(PAPER_GPU_ARCH if no_gpu else None) if runtime.runs == "plan" else None
+        made = converter.make(shape, builder)
+        if no_gpu:
+            return Outcome(case, "not run", f"built for {PAPER_GPU_ARCH}, but there is no GPU")
+        write_artifact(
+            path := folder / ("test.engine" if builder else "test.onnx"), made.content, made.manifest
         )
-    if build_only:
-        return Outcome(case, True, f"built for {PAPER_GPU_ARCH}, but not run: there is no GPU")
-    with open_runner(
-        f"{case.runtime}:{path}", RunOptions(WINDOW, device=None if case.graph_for else "cuda")
-    ) as runner:
+    with open_runner(f"{runtime.name}:{path}", options) as runner:
         calls = frames.reshape(-1, *runner.signature.frames.shape)
-        error = response_error(
-            np.concatenate([np.concatenate(runner.logits(call), -1)[0] for call in calls]), wanted
-        )
-    limit = LIMITS[case.precision]
-    return Outcome(case, error <= limit, f"logits off by {error:.2%} (limit {limit:.1%})")
+        got = np.concatenate([np.concatenate(runner.logits(call), -1)[0] for call in calls])
+    error, limit = response_error(got, answers["live" if case.live else "window"]), LIMITS[case.precision]
+    return Outcome(
+        case, "ok" if error <= limit else "FAILED", f"logits off by {error:.2%} (limit {limit:.1%})"
+    )

@@ -10,6 +10,7 @@ from tdt_deploy.extras import install_command
 from tdt_deploy.files import atomic_path, write_atomic
 from tdt_deploy.manifest import Manifest, write_artifact
 from tdt_deploy.runners.signature import NEXT_PREFIX, STATE_PREFIX, TensorSpec, graph_tensors
+from tdt_deploy.runtimes import RUNTIMES
 
 DEFAULT_NAME = "tdtracker"
 CONFIG_FILE = "config.pbtxt"
@@ -27,7 +28,7 @@ def check_servable(manifest: Manifest, builder_module: str | None) -> None:
             "Triton Inference Server cannot load the plans of TensorRT-RTX, the only builder here. "
             f"Serve an .onnx file, or install the server's version of TensorRT: {install_command('tensorrt')}"
         )
-    if builder_module is None and manifest.runtime != "onnxruntime":
+    if builder_module is None and not RUNTIMES[manifest.runtime].served:
         raise BadInput("--triton-repository serves an .engine, or an .onnx file with --runtime onnxruntime.")
 
 

@@ -70,9 +70,7 @@ def test_a_foreign_flag_is_caught():
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("job", JOBS, ids=lambda job: job.split()[0])
-def test_the_same_fault_gets_advice_that_fits_each_command(cli, faulty, monkeypatch, request, job, fault):
-    if job.startswith("train") and fault == "unknown tensor" and "--ignore-unknown" not in FLAGS["train"]:
-        request.applymarker(pytest.mark.xfail(reason="train does not take the checkpoint flags", strict=True))
+def test_the_same_fault_gets_advice_that_fits_each_command(cli, faulty, monkeypatch, job, fault):
     monkeypatch.chdir(faulty)
     message = cli(*job.format(**FAULTS[fault]).split(), code=2).output
     assert not foreign_flags(job.split()[0], message), message

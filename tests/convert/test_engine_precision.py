@@ -7,6 +7,7 @@ from tdt_deploy.convert.engine_precision import check_precisions, conv_precision
 from tdt_deploy.manifest import Form, Manifest
 from tdt_deploy.spec import Variant
 
+NAMES = ["conv1_spatial", "conv2_spatial", "conv3_spatial"]
 MANIFEST = Manifest(
     checkpoint_sha256="",
     variant=Variant(temporal=False),
@@ -38,10 +39,10 @@ def layer(name, kind, datatype):
 )
 def test_reads_a_convolutions_input_type_and_not_its_reformats(datatype, precision):
     layers = layer("conv1_spatial", "Reformat", "Float") + layer("conv1_spatial", "CaskConvolution", datatype)
-    assert conv_precisions(layers, MANIFEST)["conv1_spatial"] == precision
+    assert conv_precisions(layers, NAMES)["conv1_spatial"] == precision
 
 
 def test_a_convolution_that_is_not_listed_does_not_pass():
     layers = "".join(layer(f"conv{stage}_spatial", "CaskConvolution", "Int8") for stage in (1, 3))
     with pytest.raises(CheckFailed, match=r"is not int8: conv2_spatial is unknown\."):
-        check_precisions(conv_precisions(layers, MANIFEST), MANIFEST, "a.onnx", "sm89")
+        check_precisions(conv_precisions(layers, NAMES), MANIFEST, "a.onnx", "sm89")

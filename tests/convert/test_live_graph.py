@@ -1,28 +1,14 @@
 import numpy as np
 import pytest
 import torch
-from graphs import open_graph, reference_logits
+from graphs import live_logits, open_graph, reference_logits, stream
 from recordings import make_events
 
 from tdt_deploy import LiveTracker
-from tdt_deploy.model.live import carried_logits, sliding_logits
 from tdt_deploy.model.probe import probe_frames
 from tdt_deploy.model.seeded import SMALL, seeded_network
 from tdt_deploy.spec import Variant
 from tdt_deploy.workflows.self_test import response_error
-
-REFERENCES = {"carried": carried_logits, "sliding": sliding_logits}
-
-
-def stream(runner, frames):
-    return np.array([np.concatenate(runner.logits(frame[None, None]), -1)[0, 0] for frame in frames])
-
-
-@torch.inference_mode()
-def reference(form, network, frames, window, lookahead):
-    return np.array(
-        [torch.cat(pair) for pair in REFERENCES[form](network, torch.tensor(frames), window, lookahead)]
-    )
 
 
 def remembering_network(variant=Variant()):
@@ -51,11 +37,11 @@ def test_step_matches_its_reference_from_the_first_tick(tmp_path, form, variant,
     network, frames = remembering_network(variant), probe_frames(45, variant.representation)
     with open_graph(tmp_path, network, runtime, live=True, live_form=form, window=24, **options) as runner:
         got = stream(runner, frames)[options["lookahead"] :]
-    np.testing.assert_allclose(got, reference(form, network, frames, 24, options["lookahead"]), atol=1e-4)
+    np.testing.assert_allclose(got, live_logits(form, network, frames, 24, options["lookahead"]), atol=1e-4)
 
 
 @pytest.mark.parametrize(("form", "ticks"), [("sliding", 24), ("carried", 13)])
-def test_a_young_stream_answers_as_the_network_does_over_all_of_it(tmp_path, form, ticks):
+def test_a_new_stream_answers_as_the_network_does_over_all_of_it(tmp_path, form, ticks):
     network, frames = remembering_network(), probe_frames(ticks)
     with open_graph(tmp_path, network, live=True, live_form=form, window=24) as runner:
         got = stream(runner, frames)
@@ -68,11 +54,11 @@ def test_a_young_stream_answers_as_the_network_does_over_all_of_it(tmp_path, for
 def test_a_filter_gets_the_sliding_form(tmp_path):
     network, frames = seeded_network(Variant(filter=True), SMALL), probe_frames(104)
     with open_graph(tmp_path, network, live=True, lookahead=2) as runner:
-        assert runner.manifest.form.scan == "sliding"
+        assert runner.manifest.live.form == "sliding"
         got = stream(runner, frames)
     assert np.isfinite(got).all()
     np.testing.assert_allclose(got[99], reference_logits(network, frames[None, :100])[0, -3], atol=1e-4)
-    np.testing.assert_allclose(got[99:], reference("sliding", network, frames, 100, 2), atol=1e-4)
+    np.testing.assert_allclose(got[99:], live_logits("sliding", network, frames, 100, 2), atol=1e-4)
 
 
 @pytest.mark.parametrize("runtime", ["onnxruntime", "openvino", "tensorrt"])
@@ -80,13 +66,13 @@ def test_a_filter_gets_the_sliding_form(tmp_path):
 def test_lower_precisions_stay_close(tmp_path, runtime, precision, limit):
     network, frames = seeded_network(widths=SMALL), probe_frames(24)
     with open_graph(tmp_path, network, runtime, live=True, window=20, precision=precision) as runner:
-        assert response_error(stream(runner, frames), reference("carried", network, frames, 20, 0)) < limit
+        assert response_error(stream(runner, frames), live_logits("carried", network, frames, 20, 0)) < limit
 
 
 @pytest.mark.parametrize("runtime", ["onnxruntime", "openvino"])
 def test_state_is_forgotten_by_reset_and_by_time(tmp_path, runtime):
     with open_graph(tmp_path, remembering_network(), runtime, live=True, window=20) as runner:
-        frames = probe_frames(runner.manifest.memory_frames)
+        frames = probe_frames(runner.memory_frames)
         first = stream(runner, frames)
         stream(runner, probe_frames(31, seed=1))
         later = stream(runner, frames)

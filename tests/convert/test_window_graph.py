@@ -7,9 +7,9 @@ import onnxruntime
 import pytest
 from graphs import make_graph, open_graph, reference_logits
 
+from tdt_deploy.decoding import decode
 from tdt_deploy.model.probe import probe_frames
 from tdt_deploy.model.seeded import SMALL, seeded_network
-from tdt_deploy.runners.base import decode
 from tdt_deploy.spec import Variant
 from tdt_deploy.workflows.self_test import response_error
 
@@ -82,7 +82,7 @@ def test_variants(tmp_path, variant, widths, options):
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_float_layers_bring_int8_closer(tmp_path, network, runtime):
-    names = [block.name for block in network.conv_blocks]
+    names = [block.layer.name for block in network.conv_blocks]
     none, some, every = (
         response_error(*both_logits(tmp_path, network, runtime, precision="int8", float_layers=tuple(kept)))
         for kept in ([], names[1:5], names)
@@ -94,7 +94,8 @@ def test_float_layers_bring_int8_closer(tmp_path, network, runtime):
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_graphs_are_valid_and_do_not_grow_with_the_window(network, runtime, precision):
     short, long = (
-        make_graph(network, runtime, precision=precision, window=n, scan="loop") for n in (10, 1000)
+        make_graph(network, runtime, precision=precision, window=n, scan="loop", gru="operator")
+        for n in (10, 1000)
     )
     onnx.checker.check_model(short, full_check=True)
     assert len(long.graph.node) == len(short.graph.node)
@@ -117,7 +118,6 @@ def test_openvino_runs_all_of_the_int8_convolutions_in_int8(tmp_path, network):
     convs = [
         info["runtimePrecision"].astype(str)
         for info in layers
-        if "conv" in info["originalLayersNames"].astype(str)
-        and info["layerType"].astype(str) == "Convolution"
+        if info["layerType"].astype(str) == "Convolution"
     ]
-    assert convs == ["u8"] * 6
+    assert convs == ["u8"] * 8  # with the two pools

@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 import torch
 
+from tdt_deploy.architecture import paper_network
+from tdt_deploy.decoding import decode
 from tdt_deploy.model import live
-from tdt_deploy.model.folded import adaptive_pool_matrix
-from tdt_deploy.model.network import TDTracker, decode
+from tdt_deploy.model.network import TDTracker
 from tdt_deploy.model.probe import probe_frames
 from tdt_deploy.model.seeded import SMALL, seeded_network
-from tdt_deploy.runners.base import decode as decode_on_host
+from tdt_deploy.model.weights import adaptive_pool_matrix
 from tdt_deploy.spec import Variant
 
 
@@ -21,7 +22,9 @@ from tdt_deploy.spec import Variant
     ],
 )
 def test_variants_have_the_papers_parameter_counts(variant, parameters):
-    assert sum(parameter.numel() for parameter in TDTracker(variant).parameters()) == parameters
+    assert (
+        sum(parameter.numel() for parameter in TDTracker(paper_network(variant)).parameters()) == parameters
+    )
 
 
 @pytest.mark.parametrize(("size", "pooled"), [(6, 4), (8, 4), (32, 128), (200, 128), (128, 128)])
@@ -30,11 +33,11 @@ def test_pool_matrix_is_the_adaptive_pool(size, pooled):
     np.testing.assert_allclose(adaptive_pool_matrix(size, pooled), wanted, atol=1e-7)
 
 
-def test_both_decoders_give_the_authors_positions(golden_outputs):
+def test_decoding_gives_the_authors_positions(golden_outputs):
     x, y = golden_outputs["t100_logits_x"][None], golden_outputs["t100_logits_y"][None]
-    for xy, confidence in (decode(torch.tensor(x), torch.tensor(y)), decode_on_host(x, y)):
-        np.testing.assert_array_equal(xy[0], golden_outputs["t100_xy"])
-        np.testing.assert_allclose(confidence[0], golden_outputs["t100_confidence"], atol=1e-5)
+    xy, confidence = decode(x, y)
+    np.testing.assert_array_equal(xy[0], golden_outputs["t100_xy"])
+    np.testing.assert_allclose(confidence[0], golden_outputs["t100_confidence"], atol=1e-5)
 
 
 @torch.inference_mode()

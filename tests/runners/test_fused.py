@@ -9,12 +9,14 @@ import numpy as np
 import pytest
 import torch
 
-from tdt_deploy import Unavailable
+from tdt_deploy import BadInput, Unavailable
+from tdt_deploy.architecture import Conv, Widths, paper_network
+from tdt_deploy.model.checkpoint import save_checkpoint
 from tdt_deploy.model.probe import probe_frames
-from tdt_deploy.model.seeded import SMALL
+from tdt_deploy.model.seeded import SMALL, seeded
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.open import open_runner
-from tdt_deploy.spec import Variant, Widths
+from tdt_deploy.spec import Variant
 
 pytest.importorskip("triton")
 import fused_checks
@@ -136,3 +138,34 @@ def test_a_tiling_that_does_not_fit_is_skipped(monkeypatch):
 def test_no_gpu_is_unavailable(small_checkpoint):
     with pytest.raises(Unavailable, match="needs an NVIDIA GPU"):
         open_runner(f"fused:{small_checkpoint}")
+
+
+@slow
+def test_other_kernels_and_features_run(interpreted, tmp_path):
+    paper = paper_network(widths=NARROW)
+    kernels = [(1, 5, 5), (5, 3, 3), (1, 3, 3), (3, 1, 1), (1, 3, 5), (3, 3, 3)]
+    convs = tuple(replace(conv, kernel=kernel) for conv, kernel in zip(paper.convs, kernels, strict=True))
+    save_checkpoint(seeded(replace(paper, convs=convs, features=1024)), tmp_path / "a.pth")
+    frames = probe_frames(2)[None]
+    with open_runner(tmp_path / "a.pth", RunOptions(window=2)) as reference:
+        wanted = reference.logits(frames)
+    for got, head in zip(
+        interpreted(fused_checks.run_fused, tmp_path / "a.pth", frames)[1], wanted, strict=True
+    ):
+        np.testing.assert_allclose(got, head, atol=FP16_ERROR)
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"convs": (Conv(4, (1, 3, 3), stride=3), Conv(4, (1, 3, 3)))}, "kernel of conv1"),
+        ({"convs": (Conv(4, (1, 3, 3), pool=3), Conv(4, (3, 3, 3), causal=True))}, "kernel of conv2"),
+        ({"convs": (Conv(4, (1, 3, 3), pool=2), Conv(4, (1, 3, 3)))}, "pools"),
+        ({"bidirectional": False}, "GRU of one direction"),
+        ({"features": 48}, "48 features"),
+    ],
+)
+def test_what_the_kernels_lack_is_refused_by_name(tmp_path, change, named):
+    save_checkpoint(seeded(replace(paper_network(widths=SMALL), **change)), tmp_path / "a.pth")
+    with pytest.raises(BadInput, match=named):
+        open_runner(f"fused:{tmp_path / 'a.pth'}")

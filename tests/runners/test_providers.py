@@ -1,6 +1,7 @@
 """Where ONNX Runtime ran the nodes. Its Azure provider takes none of ours, so they really fall to the CPU."""
 
 import tempfile
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -11,6 +12,7 @@ from tdt_deploy import export
 from tdt_deploy.model.probe import probe_frames
 from tdt_deploy.runners.onnxruntime import CudaProviderRunner, TensorRTProviderRunner
 from tdt_deploy.runners.open import open_runner
+from tdt_deploy.runtimes import RUNTIMES
 
 TAKES_NO_NODE = "AzureExecutionProvider"
 
@@ -34,7 +36,8 @@ def on_provider(request, monkeypatch, live_graph):
         if provider not in onnxruntime.get_available_providers():
             pytest.skip(f"this build of ONNX Runtime has no {provider}")
         monkeypatch.setattr(request.param, "device", "cpu")
-        monkeypatch.setattr(request.param, "provider", provider)
+        name = request.param.runtime
+        monkeypatch.setitem(RUNTIMES, name, replace(RUNTIMES[name], provider=provider))
         monkeypatch.setattr(request.param, "_providers", lambda self: [provider])
         return f"{request.param.runtime}:{live_graph}"
 

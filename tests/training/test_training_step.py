@@ -26,7 +26,7 @@ def network_for(variant=Variant()):
     network = seeded_network(variant, SMALL)
     network.feature_dropout = 0  # its mask follows the memory layout, which differs between the forms
     for block in network.conv_blocks:
-        block.layers[1].momentum = 0.1
+        block.norm.momentum = 0.1
     return network
 
 
@@ -48,7 +48,7 @@ def gradient(network):
 def test_the_fast_form_has_the_outputs_gradients_and_statistics_of_the_network(variant, fixed_norms):
     reference = network_for(variant).train()
     for block in reference.conv_blocks:
-        block.layers.train(not fixed_norms)
+        block.train(not fixed_norms)
     form = FastForm(copy.deepcopy(reference), torch.float32)
     form.start_training(fixed_norms=fixed_norms)
     frames = frames_for(variant)

@@ -1,22 +1,31 @@
 """Real builds with TensorRT-RTX, which needs no GPU."""
 
+import functools
 import itertools
+import os
+import re
 import shlex
 import sys
+from importlib import metadata
+from pathlib import Path
 
 import fake_gpu
 import onnx
 import pytest
+from graphs import converter_of
 
 from tdt_deploy import BadInput, CheckFailed, Unavailable, export
 from tdt_deploy.convert.engine import Builder, check_builder
-from tdt_deploy.manifest import read_plan, sidecar_path
-from tdt_deploy.model.checkpoint import save_checkpoint
+from tdt_deploy.manifest import Form, read_plan, sidecar_path
+from tdt_deploy.model.checkpoint import load_checkpoint, save_checkpoint
 from tdt_deploy.model.probe import probe_frames
 from tdt_deploy.model.seeded import SMALL, seeded_network
 from tdt_deploy.runners.open import open_runner
 from tdt_deploy.spec import Variant
+from tdt_deploy.workflows import build as building
+from tdt_deploy.workflows.artifact import Converter
 from tdt_deploy.workflows.build import build
+from tdt_deploy.workflows.export_options import ExportOptions
 
 CONVS = [f"conv{stage}_{kind}" for stage in (1, 2, 3) for kind in ("spatial", "temporal")]
 PRECISIONS = ("fp32", "fp16", "int8")
@@ -48,12 +57,38 @@ def graph(small_checkpoint, tmp_path_factory):
     return export_graph(small_checkpoint, tmp_path_factory.mktemp("graph") / "a.onnx")
 
 
-@pytest.fixture(scope="module")
-def full_checkpoint(tmp_path_factory):
-    """The paper's widths, with the filter."""
-    path = tmp_path_factory.mktemp("full") / "full.pth"
-    save_checkpoint(seeded_network(Variant(filter=True)), path)
-    return path
+@functools.cache
+def papers_network(filter):
+    return converter_of(seeded_network(Variant(filter=filter)))
+
+
+@pytest.fixture(params=["pinned", "oldest"])
+def builder_version(request, monkeypatch):
+    """The oldest is the `rtx` extra's lower bound. Builds run in a child process, which takes our path."""
+    if request.param == "pinned":
+        return metadata.version("tensorrt-rtx")
+    folder = Path(sys.prefix, "oldest-rtx")
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("TDT_REQUIRE_SHARED") else pytest.skip)(
+            ".ci/run installs the oldest builder"
+        )
+    monkeypatch.syspath_prepend(folder)
+    return re.search(r"tensorrt-rtx>=([\d.]+)", (Path(__file__).parents[2] / "pyproject.toml").read_text())[1]
+
+
+def rejecting(monkeypatch, is_rejected):
+    """A TensorRT that cannot parse some graphs. Returns the forms that it is given."""
+    tried, make = [], Converter.graph
+
+    def graph(converter, manifest):
+        model = make(converter, manifest)
+        tried.append(manifest.form)
+        if is_rejected(manifest.form):
+            next(node for node in model.graph.node if node.op_type == "Relu").op_type = "Unheard"
+        return model
+
+    monkeypatch.setattr(Converter, "graph", graph)
+    return tried
 
 
 def test_the_command_writes_a_raw_plan_and_its_sidecar(cli, graph, tmp_path):
@@ -72,12 +107,56 @@ def test_float_layers_stay_float_in_an_int8_engine(small_checkpoint, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("without", [(), ("filter",)])
+@pytest.mark.parametrize("filter", [False, True], ids=["no filter", "filter"])
+@pytest.mark.parametrize("live", [False, True], ids=["window", "live"])
 @pytest.mark.parametrize("precision", PRECISIONS)
-def test_builds_each_precision_of_the_papers_network(full_checkpoint, tmp_path, precision, without):
-    window = 8 if without else 100
-    found = built_precisions(full_checkpoint, tmp_path, precision=precision, without=without, window=window)
-    assert found == dict.fromkeys(CONVS, precision)
+def test_default_forms_build_on_both_builders(builder_version, precision, live, filter):
+    options = ExportOptions(precision, "tensorrt", live=live)
+    if precision == "int8" and builder_version.startswith("1.4."):  # it parses them, and has no kernel
+        with pytest.raises(Unavailable, match=r"cannot build the int8 convolutions.*tensorrt-rtx>=1\.7"):
+            papers_network(filter).make(options, check_builder("sm89"))
+        return
+    made = papers_network(filter).make(options, check_builder("sm89"))
+    plan, steps = made.manifest.plan, 16 if live and not filter else 100
+    assert (plan.version, made.notes) == (builder_version, ())
+    assert plan.conv_precisions == dict.fromkeys(CONVS, precision)
+    assert plan.layers < steps + 80  # one for each step of the GRU, in both directions
+
+
+def test_a_form_that_is_rejected_gives_way_to_another(small_checkpoint, monkeypatch):
+    tried = rejecting(monkeypatch, lambda form: form.convs == "3d")
+    converter = converter_of(load_checkpoint(small_checkpoint).network, calibrated=False)
+    made = converter.make(ExportOptions("fp16", "tensorrt", window=4), check_builder("sm89"))
+    assert tried == [Form("3d", "log", "unrolled"), made.manifest.form] and made.manifest.form.convs == "2d"
+    assert made.manifest.plan.conv_precisions == dict.fromkeys(CONVS, "fp16")
+    assert re.match("Built with 2d convs.*because with 3d convs.*Unheard", made.notes[0])
+
+
+def test_a_form_that_the_user_named_is_never_replaced(small_checkpoint, monkeypatch):
+    tried = rejecting(monkeypatch, lambda form: form.convs == "3d")
+    converter = converter_of(load_checkpoint(small_checkpoint).network, calibrated=False)
+    with pytest.raises(Unavailable, match=r"cannot parse.*Other forms failed too \(1\)"):
+        converter.make(
+            ExportOptions("fp32", "tensorrt", window=4, convs="3d", scan="log"), check_builder("sm89")
+        )
+    assert tried == [Form("3d", "log", "unrolled"), Form("3d", "log", "operator")]
+
+
+def test_a_wrong_precision_gives_way_too_and_export_says_so(cli, small_checkpoint, tmp_path, monkeypatch):
+    read_back = iter([lambda layers, names: dict.fromkeys(names, "fp32"), building.conv_precisions])
+    monkeypatch.setattr(building, "conv_precisions", lambda *given: next(read_back)(*given))
+    output = cli("export", small_checkpoint, "-o", tmp_path / "a.engine", "--precision", "fp16",
+                 "--window", 4, "--gpu-arch", "sm89", "--max-drift", 50).output  # fmt: skip
+    assert "Built with 2d convs" in output and "is not fp16" in output
+    assert read_plan(tmp_path / "a.engine")[1].form == Form("2d", "log", "unrolled")
+
+
+def test_an_abort_of_onnx_runtime_is_a_message(graph, tmp_path, monkeypatch):
+    fake_gpu.install(monkeypatch)
+    (tmp_path / "onnxruntime.py").write_text("import os; os.write(2, b'Assertion __n < size()'); os.abort()")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(Unavailable, match=r"ONNX Runtime stopped .*Assertion __n < size.*nvpmodel"):
+        build(graph, tmp_path / "a.engine")
 
 
 @pytest.mark.slow
@@ -124,7 +203,9 @@ def test_the_parsers_error_reaches_the_user(graph, tmp_path):
     model = onnx.load(graph)
     next(node for node in model.graph.node if node.op_type == "Relu").op_type = "Unheard"
     onnx.save(model, tmp_path / "odd.onnx")
-    with pytest.raises(BadInput, match=r"cannot parse .*odd\.onnx: .*Unheard"):
+    with pytest.raises(
+        Unavailable, match=r"tensorrt_rtx 1\.[\d.]+ cannot parse .*odd\.onnx .*Unheard.*Report this"
+    ):
         build(tmp_path / "odd.onnx", tmp_path / "a.engine", "sm89")
 
 
@@ -171,7 +252,7 @@ def test_a_graph_for_another_runtime_gets_an_export_command_that_works(cli, smal
     message = cli("build", graph, "-o", engine, "--gpu-arch", "sm86", code=2).output
     assert "shaped for onnxruntime" in message
     words = shlex.split(message.partition("Run: tdt-deploy ")[2])
-    cli(*(small_checkpoint if word == "CHECKPOINT" else word for word in words))
+    cli(*(small_checkpoint if word == "CHECKPOINT" else word for word in words), "--max-drift", 99)
     built = read_plan(engine)[1]
     assert (built.window, built.batch, built.variant.mamba, built.plan.gpu_arch) == (3, 2, False, "sm86")
 

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -13,11 +14,13 @@ from recordings import write_dataset
 from tritonclient.grpc import model_config_pb2
 
 from tdt_deploy import BadInput, CheckFailed, export, storage
-from tdt_deploy.convert import network_graph
+from tdt_deploy.convert.network_graph import network_graph
 from tdt_deploy.manifest import read_graph
 from tdt_deploy.model.checkpoint import load_checkpoint, save_checkpoint
 from tdt_deploy.model.probe import probe_frames
 from tdt_deploy.model.seeded import SMALL, seeded_network
+from tdt_deploy.model.weights import Weights
+from tdt_deploy.runners.onnxruntime import OnnxRuntimeRunner
 from tdt_deploy.spec import Variant
 from tdt_deploy.workflows.export_options import ExportOptions, describe, read_options
 
@@ -32,7 +35,8 @@ def data(tmp_path_factory):
 def test_the_file_runs_on_plain_onnx_runtime_and_describes_itself(tmp_path, cli, small_checkpoint, data):
     output = cli("export", small_checkpoint, "-o", tmp_path / "a.onnx", "--window", 5, "--batch", 2,
                  "--precision", "int8", "--calib", data, "--max-drift", 50).output  # fmt: skip
-    assert "px from PyTorch, on 40 frames of the calibration recordings" in output
+    assert "px from PyTorch, on " in output
+    assert "frames of movement in the calibration data and simulated eyes" in output
     assert [path.name for path in tmp_path.iterdir()] == ["a.onnx"]
     session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
     results = session.run(None, {"frames": np.zeros((2, 5, 2, 60, 80), np.uint8)})
@@ -51,11 +55,9 @@ def test_the_check_catches_a_wrong_graph_and_keeps_the_old_file(
     tmp_path, small_checkpoint, monkeypatch, options
 ):
     assert export(small_checkpoint, tmp_path / "a.onnx", **QUICK | options).manifest.drift.mean_px == 0
-    old, fold = (tmp_path / "a.onnx").read_bytes(), network_graph.fold_convs
-    monkeypatch.setattr(
-        network_graph, "fold_convs", lambda net: [replace(c, weight=-c.weight) for c in fold(net)]
-    )
-    with pytest.raises(CheckFailed, match=r"drifts .* past --max-drift 0\.5"):
+    old, fold = (tmp_path / "a.onnx").read_bytes(), Weights.convs
+    monkeypatch.setattr(Weights, "convs", lambda net: [replace(c, weight=-c.weight) for c in fold(net)])
+    with pytest.raises(CheckFailed, match=r"drifts .* past --max-drift 0\.25"):
         export(small_checkpoint, tmp_path / "a.onnx", **QUICK | options)
     assert (tmp_path / "a.onnx").read_bytes() == old
 
@@ -69,7 +71,7 @@ def test_drift_past_the_limit_exits_1_with_no_file(tmp_path, cli, small_checkpoi
 def test_fp16_refuses_activations_near_its_overflow(tmp_path):
     network = seeded_network(widths=SMALL)
     with torch.no_grad():
-        network.conv_blocks[-1].layers[1].weight *= 1e4  # the layer norm hides it from the logits
+        network.conv_blocks[-1].norm.weight *= 1e4  # the layer norm hides it from the logits
     save_checkpoint(network, tmp_path / "hot.pth")
     with pytest.raises(CheckFailed, match="overflow"):
         export(tmp_path / "hot.pth", tmp_path / "a.onnx", precision="fp16", **QUICK)
@@ -109,9 +111,54 @@ def test_a_filter_ties_the_window_until_it_is_dropped(tmp_path):
     save_checkpoint(seeded_network(Variant(filter=True), SMALL), tmp_path / "a.pth")
     with pytest.raises(BadInput, match="--window 100"):
         export(tmp_path / "a.pth", tmp_path / "a.onnx", **QUICK)
-    assert not export(
-        tmp_path / "a.pth", tmp_path / "a.onnx", without=["filter"], **QUICK
-    ).manifest.variant.filter
+    dropped = export(tmp_path / "a.pth", tmp_path / "a.onnx", without=["filter"], max_drift=99, **QUICK)
+    assert not dropped.manifest.variant.filter
+
+
+@pytest.mark.parametrize("shape", [{}, {"live": True, "window": 20, "lookahead": 2}])
+@pytest.mark.parametrize("block", ["filter", "mamba", "temporal"])
+def test_a_trained_block_that_is_dropped_is_named_and_its_loss_measured(tmp_path, cli, block, shape):
+    save_checkpoint(seeded_network(Variant(filter=block == "filter"), SMALL), tmp_path / "a.pth")
+    options = QUICK | shape | {"without": [block]}
+    with pytest.raises(CheckFailed, match=f"lacks the trained {block} block: leave out --without"):
+        export(tmp_path / "a.pth", tmp_path / "a.onnx", **options)
+    exported = export(tmp_path / "a.pth", tmp_path / "a.onnx", max_drift=99, **options)
+    assert exported.manifest.drift.mean_px > 0.25 and f"the trained {block} block" in exported.notes[0]
+    shown = cli("inspect", tmp_path / "a.onnx").output
+    assert f"the trained {block} block" in shown and "from the whole network" in shown
+
+
+def test_ignored_tensors_are_named_in_the_output_and_the_manifest(tmp_path, cli, small_checkpoint):
+    stored = torch.load(small_checkpoint)
+    stored["state_dict"]["attention.weight"] = torch.ones(2, 2)
+    torch.save(stored, tmp_path / "a.pth")
+    output = cli(
+        "export", tmp_path / "a.pth", "-o", tmp_path / "a.onnx", "--ignore-unknown", "--window", 5
+    ).output
+    assert "attention.weight" in output
+    assert read_graph(tmp_path / "a.onnx")[1].dropped == ("attention.weight",)
+
+
+def test_the_manifest_holds_what_shaped_the_graph(tmp_path, small_checkpoint):
+    options = {"float_input": True, "live": True, "lookahead": 2, "gru": "unrolled"}
+    export(small_checkpoint, tmp_path / "a.onnx", **QUICK | options)
+    graph, manifest = read_graph(tmp_path / "a.onnx")
+    again = network_graph(load_checkpoint(small_checkpoint).network.weights(), manifest)
+    assert again == graph
+
+
+def test_a_large_batch_is_checked_a_few_windows_at_a_time(tmp_path, small_checkpoint, monkeypatch):
+    batches, execute = [], OnnxRuntimeRunner._execute
+    monkeypatch.setattr(
+        OnnxRuntimeRunner, "_execute", lambda r, x, y: batches.append(len(x)) or execute(r, x, y)
+    )
+    assert (
+        export(
+            small_checkpoint, tmp_path / "a.onnx", window=200, batch=64, calib=probe_frames(20)
+        ).manifest.batch
+        == 64
+    )
+    assert batches == [2]
 
 
 def test_ranges_are_tied_to_their_checkpoint(tmp_path, cli, small_checkpoint, data):
@@ -156,16 +203,13 @@ def test_bad_recipes(tmp_path, text, message):
 
 
 def test_bundled_recipes_are_valid_and_options_survive_a_recipe(tmp_path, small_checkpoint):
-    names = storage.bundled_recipes("export")
+    names, loaded = storage.bundled_recipes("export"), load_checkpoint(small_checkpoint)
     assert {"cpu", "rtx4090", "jetson-orin", "live"} <= set(names)
     for options in [
         *(read_options(name, {}) for name in names),
         ExportOptions(without=("mamba",), runtime="openvino"),
     ]:
-        assert (
-            describe(load_checkpoint(small_checkpoint), options, options.runtime).precision
-            == options.precision
-        )
+        assert describe(loaded.network.architecture, loaded.origin, options).precision == options.precision
         (tmp_path / "r.toml").write_text(options.to_toml())
         assert read_options(tmp_path / "r.toml", {}) == options
 
@@ -213,3 +257,17 @@ def test_a_state_as_wide_as_a_head_is_not_taken_for_one(tmp_path):
     save_checkpoint(seeded_network(widths=replace(SMALL, gru=80)), tmp_path / "a.pth")
     exported = export(tmp_path / "a.pth", tmp_path / "a.onnx", live=True, window=20, calib=probe_frames(5))
     assert exported.manifest.drift.mean_px == 0
+
+
+def test_latin_1_names_work_throughout(tmp_path, cli, small_checkpoint):
+    name = os.fsdecode(b"caf\xe9")
+    data = write_dataset(tmp_path / "data", names=[name], frames=10)
+    cli("calibrate", small_checkpoint, "--data", data, "-o", tmp_path / "r.json")
+    cli("export", small_checkpoint, "-o", tmp_path / f"{name}.onnx", "--window", 5, "--calib", data)
+    cli("track", data, "--engine", tmp_path / f"{name}.onnx", "-o", tmp_path / "a.csv")
+    assert "caf\\udce9" in cli("inspect", tmp_path / "r.json").output
+
+
+def test_inspect_describes_a_recording_and_a_folder(cli, data):
+    assert "20 of 10 ms" in cli("inspect", data / "1_1" / "1_1.h5").output
+    assert "2 recordings, 40 frames" in cli("inspect", data).output

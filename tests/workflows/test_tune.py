@@ -9,13 +9,13 @@ from tdt_deploy.workflows import tune as tuning
 
 @pytest.fixture(autouse=True)
 def one_runtime(monkeypatch):
-    monkeypatch.setattr(tuning, "is_installed", lambda module: False)
+    monkeypatch.setattr(tuning, "is_installed", lambda module: module != "openvino")
 
 
 def test_the_winner_is_written_with_a_recipe_that_makes_it_again(tmp_path, cli, small_checkpoint):
     data = write_dataset(tmp_path / "data", frames=12)
     output = cli("tune", small_checkpoint, "--data", data, "-o", tmp_path / "best.onnx", "--window", 6,
-                 "--seconds", 0.05, "--max-loss", 50).output  # fmt: skip
+                 "--seconds", 0.05, "--max-loss", 50, "--max-drift", 50).output  # fmt: skip
     assert output.count("\nonnxruntime ") == 10  # three precisions, and the seven other forms of the fastest
     assert "mean error against the labels" in output
     export(small_checkpoint, tmp_path / "again.onnx", recipe=tmp_path / "best.toml", calib=data)
@@ -23,7 +23,7 @@ def test_the_winner_is_written_with_a_recipe_that_makes_it_again(tmp_path, cli, 
 
 
 @pytest.mark.slow
-def test_the_layer_to_blame_stays_in_float(tmp_path, small_checkpoint, monkeypatch):
+def test_the_worst_layer_stays_in_float(tmp_path, small_checkpoint, monkeypatch):
     calibrate_on = tuning.calibrate_on
 
     def with_one_ruined_range(*arguments):
@@ -33,12 +33,14 @@ def test_the_layer_to_blame_stays_in_float(tmp_path, small_checkpoint, monkeypat
 
     monkeypatch.setattr(tuning, "calibrate_on", with_one_ruined_range)
     data = write_dataset(tmp_path / "data", frames=40, labels=None)
-    tuned = tuning.tune(small_checkpoint, data, tmp_path / "best.onnx", window=10, seconds=0.05, max_loss=3)
+    tuned = tuning.tune(
+        small_checkpoint, data, tmp_path / "best.onnx", window=10, seconds=0.05, max_loss=3, max_drift=50
+    )
     int8 = {
         t.options.float_layers: t.dropped for t in tuned.trials if t.options.precision == "int8" and t.loss
     }
     assert int8 == {(): "loses more than 3 px", ("conv3_temporal",): ""}
-    assert not tuned.labelled and tuned.trials[0].loss.px <= 3
+    assert not tuned.reference.labelled and tuned.trials[0].loss.px <= 3
 
 
 def test_an_engine_needs_a_gpu_to_be_tuned(tmp_path, cli, small_checkpoint, monkeypatch):

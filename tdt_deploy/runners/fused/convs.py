@@ -8,7 +8,7 @@ from torch import Tensor
 from triton import cdiv, next_power_of_2
 
 from tdt_deploy import spec
-from tdt_deploy.model.folded import FoldedConv, adaptive_pool_matrix
+from tdt_deploy.model.weights import FoldedConv, adaptive_pool_matrix
 from tdt_deploy.runners.fused.conv_kernels import convolve, pack_frames
 from tdt_deploy.runners.fused.launch import Launch, block_size, launch, padded, placed
 
@@ -59,7 +59,7 @@ def plan_convs(convs: list[FoldedConv], frames: Tensor) -> tuple[list[list[Launc
     if frames.dtype == torch.uint8:  # codes are exact in FP16, and code / 15 is not
         convs = [replace(convs[0], weight=convs[0].weight / spec.CODE_SCALE), *convs[1:]]
     # Two channels would need groups of four pixels, and a pooled row of 26 cannot be split into those.
-    pixel = max(next_power_of_2(channels), 4 if convs[0].pooled else 1)
+    pixel = max(next_power_of_2(channels), 4 if convs[0].layer.pool > 1 else 1)
     maps = [Map((batch, window, height, width, pixel), convs[0].weight.shape[2:], frames.device)]
     pack = launch(
         "frames", pack_frames, (batch * window, cdiv(height * width, _PACKED_PIXELS)),
@@ -69,9 +69,9 @@ def plan_convs(convs: list[FoldedConv], frames: Tensor) -> tuple[list[list[Launc
     steps = [[pack]]
     for conv, following in zip(convs, [*convs[1:], None], strict=True):
         if following is None:
-            height, width = spec.FEATURE_SHAPE[1:]
-        elif conv.pooled:
-            height, width = height // spec.POOL, width // spec.POOL
+            height, width = spec.FEATURE_MAP
+        else:
+            height, width = height // conv.layer.pool, width // conv.layer.pool
         shape = (batch, window, height, width, block_size(len(conv.bias)))
         maps.append(Map(shape, following.weight.shape[2:] if following else (1, 1, 1), frames.device))
         least_group = cdiv(_VECTOR, maps[-2].whole.shape[-1])
@@ -86,8 +86,8 @@ def _conv_launch(conv: FoldedConv, source: Map, target: Map, tiling: Tiling) -> 
     batch, window, height, width, out_channels = target.values.shape
     group, like = tiling.group, source.whole
     # A patch is the least block of pixels that holds whole groups and whole pools.
-    if conv.pooled:
-        sizes_in, sizes_out = (spec.POOL, spec.POOL * group), (1, group)
+    if conv.layer.pool > 1:
+        sizes_in, sizes_out = (conv.layer.pool, conv.layer.pool * group), (1, group)
     elif source.values.shape[2:4] != (height, width):  # the adaptive pool's windows overlap
         sizes_in, sizes_out = (source.values.shape[2], source.values.shape[3]), (height, width)
     else:
@@ -111,7 +111,7 @@ def _conv_launch(conv: FoldedConv, source: Map, target: Map, tiling: Tiling) -> 
     down, across = height // sizes_out[0], width // sizes_out[1]
     count = batch * window * down * across
     return launch(
-        conv.name, convolve, (cdiv(count, patches), out_channels // channels),
+        conv.layer.name, convolve, (cdiv(count, patches), out_channels // channels),
         source=source.whole, target=target.values, pool=pool, last_patch=count - 1, window=window,
         weight=placed(weight, like, torch.float16),
         bias=placed(padded(torch.tensor(conv.bias), out_channels), like),

@@ -14,7 +14,7 @@ from tdt_deploy.errors import BadInput, Unavailable, first_line
 from tdt_deploy.model.checkpoint import Checkpoint
 from tdt_deploy.runners.base import Device, Runner, RunOptions
 from tdt_deploy.runners.fused.launch import Launch
-from tdt_deploy.runners.fused.program import Program
+from tdt_deploy.runners.fused.program import Program, unsupported
 from tdt_deploy.runners.fused.sequence import MAX_RESIDENT_UNITS
 from tdt_deploy.runners.signature import POSITIONS, checkpoint_signature
 from tdt_deploy.runners.torch_graph import GraphedCall
@@ -33,6 +33,10 @@ class FusedRunner(Runner):
         super().__init__(checkpoint.path, signature, options, variant=network.variant)
         self.precision = "fp16"
         self.notes += checkpoint.notes
+        if part := unsupported(network.architecture):
+            raise BadInput(
+                f"The fused runtime cannot run {self.path}: it has {part}. Leave out fused:, or export it."
+            )
         if triton.knobs.runtime.interpret:
             self.device = "cpu"
             self.notes.append(
@@ -49,7 +53,7 @@ class FusedRunner(Runner):
                 f"The fused runtime needs an sm80 GPU or newer, not {torch.cuda.get_device_name()}. "
                 f"Export {self.path} as a TensorRT engine instead."
             )
-        if network.widths.gru > MAX_RESIDENT_UNITS:
+        if network.architecture.gru > MAX_RESIDENT_UNITS:
             self.notes.append(
                 f"A GRU of over {MAX_RESIDENT_UNITS} units does not stay on chip, so it is slow."
             )
@@ -97,8 +101,7 @@ class FusedRunner(Runner):
         return interpreted if self.device == "cpu" else GraphedCall(program.frames, positions)
 
     def _execute(self, frames: np.ndarray, outputs: Sequence[str]) -> list[np.ndarray]:
-        if self._program is None:
-            raise BadInput(f"{self.path} was closed. Open it again.")
+        assert self._program
         positions, self.device_ms = self._call(frames)
         if tuple(outputs) == POSITIONS:
             positions = positions.reshape(self.batch, self.window, -1)

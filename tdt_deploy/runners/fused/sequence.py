@@ -5,13 +5,13 @@ from typing import Literal, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from triton import cdiv, next_power_of_2
 
 from tdt_deploy import spec
-from tdt_deploy.model.folded import adaptive_pool_matrix, fourier_matrices
+from tdt_deploy.decoding import smoothing_matrix
 from tdt_deploy.model.mamba import Mamba
 from tdt_deploy.model.network import TDTracker
+from tdt_deploy.model.weights import adaptive_pool_matrix, fourier_matrices
 from tdt_deploy.runners.fused import sequence_kernels as kernels
 from tdt_deploy.runners.fused.launch import MIN_BLOCK, Launch, block_size, launch, padded, placed
 
@@ -25,13 +25,13 @@ class SequencePlan:
     """`launches` read maps (B, T, 4, 4, C) and write `logits` and `positions`, a row a frame."""
 
     def __init__(self, network: TDTracker, maps: Tensor, channels: int) -> None:
-        self._network, self._like = network, maps
+        self._network, self._sizes, self._like = network, network.architecture, maps
         self._batch, self._window = maps.shape[:2]
         self._count = self._batch * self._window
         self.launches: list[Launch] = []
-        self._units = block_size(network.widths.gru)
-        self._inner = block_size(network.widths.mamba_inner) if network.mamba else 0
-        features = self._pool_channels(maps.flatten(0, 3), channels).view(self._count, spec.FEATURES)
+        self._units = block_size(self._sizes.gru)
+        self._inner = block_size(self._sizes.mamba.inner) if self._sizes.mamba else 0
+        features = self._pool_channels(maps.flatten(0, 3), channels).view(self._count, self._sizes.features)
         self.features = self._filter(features, network.filter.weight) if network.filter else features
         # The GRU's output and the scan's lie side by side, so that one product does Mamba's output
         # projection, its residual and the heads' first layer.
@@ -73,7 +73,7 @@ class SequencePlan:
         return target
 
     def _pool_channels(self, cells: Tensor, channels: int) -> Tensor:
-        wanted = spec.FEATURE_SHAPE[0]
+        wanted = self._sizes.feature_shape[0]
         if channels == wanted:
             return cells
         means = torch.from_numpy(adaptive_pool_matrix(channels, wanted))
@@ -84,13 +84,13 @@ class SequencePlan:
         forward, inverse = map(torch.from_numpy, fourier_matrices())
         forward = padded(forward.unflatten(0, (2, -1)), 2, bins, times)
         inverse = padded(inverse.unflatten(1, (2, -1)).transpose(0, 1), 2, times, bins)
-        target = torch.zeros_like(features)
+        target, width = torch.zeros_like(features), self._sizes.features
         self.launches.append(launch(
-            "filter", kernels.frequency_filter, (self._batch, spec.FEATURES // columns),
+            "filter", kernels.frequency_filter, (self._batch, width // columns),
             source=features, target=target,
             forward=self._weight(forward, torch.float16), inverse=self._weight(inverse, torch.float16),
-            weight=self._weight(padded(_channels_last(weight.permute(2, 0, 1)), 2, bins, spec.FEATURES)),
-            WINDOW=spec.FILTER_WINDOW, FEATURES=spec.FEATURES, TIMES=times, BINS=bins, COLUMNS=columns,
+            weight=self._weight(padded(_channels_last(weight.permute(2, 0, 1)), 2, bins, width)),
+            WINDOW=spec.FILTER_WINDOW, FEATURES=width, TIMES=times, BINS=bins, COLUMNS=columns,
         ))  # fmt: skip
         return target
 
@@ -109,7 +109,7 @@ class SequencePlan:
         scaled = _channels_last(from_input * norm.weight).flatten(0, 2)
         centring = (scaled - scaled.mean(1, keepdim=True)).T  # as if each frame's mean were subtracted
         gates = self._linear(
-            "gru input", self.features, centring, bias.flatten(), norm_over=spec.FEATURES, centred=True
+            "gru input", self.features, centring, bias.flatten(), norm_over=self._sizes.features, centred=True
         )
         from_hidden = padded(both_ways("weight_hh"), 2, 3, units, units)
         self.launches.append(launch(
@@ -125,11 +125,12 @@ class SequencePlan:
         return padded(weight.T.unflatten(0, (2, -1)), 2, self._units, len(weight)).flatten(0, 1)
 
     def _mamba(self, mamba: Mamba) -> None:
-        mixer, widths, inner = mamba.mixer, self._network.widths, self._inner
-        rank, state, taps = map(next_power_of_2, (widths.mamba_rank, widths.mamba_state, widths.mamba_kernel))
+        mixer, sizes, inner = mamba.mixer, self._sizes.mamba, self._inner
+        assert sizes
+        rank, state, taps = map(next_power_of_2, (sizes.rank, sizes.state, sizes.kernel))
         halves = (mixer.in_proj.weight * mamba.norm.weight).unflatten(0, (2, -1))
         in_proj = self._from_gru(padded(halves, 2, inner, halves.shape[2]).flatten(0, 1))
-        xz = self._linear("mamba input", self.states, in_proj, norm_over=2 * widths.gru)
+        xz = self._linear("mamba input", self.states, in_proj, norm_over=2 * self._sizes.gru)
         parts = zip(mixer.x_proj.weight.split(mixer.splits), (rank, state, state), strict=True)
         x, delta, bc = self._buffer(inner), self._buffer(inner), self._buffer(2, state)
         self.launches.append(launch(
@@ -152,7 +153,7 @@ class SequencePlan:
         ))  # fmt: skip
 
     def _heads(self) -> Tensor:
-        network, hidden = self._network, block_size(self._network.widths.head)
+        network, hidden = self._network, block_size(self._sizes.head)
         layers = [cast(nn.Linear, head[0]) for head in (network.fc_1, network.fc_2)]
         first = torch.cat([padded(layer.weight, hidden, layer.in_features) for layer in layers])
         weight = self._from_gru(first)
@@ -168,7 +169,7 @@ class SequencePlan:
         for index, head in enumerate((self._network.fc_1, self._network.fc_2)):
             layer = cast(nn.Linear, head[-1])
             raw = torch.cat([layer.weight.T, layer.bias[None]])
-            smooth = F.avg_pool1d(raw, spec.CONFIDENCE_KERNEL, 1, spec.CONFIDENCE_PADDING)
+            smooth = raw @ torch.from_numpy(smoothing_matrix(layer.out_features))
             for kind, rows in enumerate((raw, smooth)):
                 weight[index, :, kind] = padded(rows[:-1], hidden, bins)
                 bias[index, kind, : rows.shape[1]] = rows[-1]
@@ -183,4 +184,4 @@ class SequencePlan:
 
 def _channels_last(weights: Tensor) -> Tensor:
     """Reorder a last axis of features from the network's (channel, cell) to the maps' (cell, channel)."""
-    return weights.unflatten(-1, (spec.FEATURE_SHAPE[0], -1)).transpose(-1, -2).flatten(-2)
+    return weights.unflatten(-1, (-1, math.prod(spec.FEATURE_MAP))).transpose(-1, -2).flatten(-2)
