@@ -6,14 +6,11 @@ from pathlib import Path
 from types import ModuleType
 
 from tdt_deploy.errors import Unavailable, first_line
+from tdt_deploy.runtimes import PACKAGES
 
-EXTRA_OF_MODULE = {
-    "tensorrt": "tensorrt",
-    "tensorrt_rtx": "rtx",
+EXTRA_OF_MODULE = {name: package.extra for name, package in PACKAGES.items()} | {
     "cuda": "rtx",
     "pycuda": "pycuda",
-    "triton": "fused",
-    "openvino": "openvino",
     "faery": "cameras",
     "hdf5plugin": "cameras",
 }

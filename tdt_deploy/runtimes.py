@@ -28,12 +28,18 @@ class GraphStyle:
         return "unrolled" if steps <= self.unrolled_steps else "operator"
 
 
+@dataclass(frozen=True)
+class Package:
+    purpose: str
+    extra: str | None = None  # of tdt-deploy, that installs it
+
+
 @dataclass(frozen=True, kw_only=True)
 class Runtime:
     name: str
     runs: Kind
     runner: str  # "module:Class" in tdt_deploy.runners, imported when it is first needed
-    packages: dict[str, str]  # any one of these modules provides it; with what each is for
+    packages: dict[str, Package]  # by module. Any one of them provides it
     device: Device | None = "cpu"  # None if the user chooses
     style: GraphStyle | None = None  # set if export writes graphs for it
     served: bool = False  # whether Triton Inference Server runs its graphs as they are
@@ -45,7 +51,7 @@ class Runtime:
         return self if self.runs == "graph" else DEFAULT_RUNTIME["graph"]
 
 
-_ORT = {"onnxruntime": "ONNX files"}
+_ORT = {"onnxruntime": Package("ONNX files")}
 RUNTIMES = {
     runtime.name: runtime
     for runtime in (
@@ -53,7 +59,7 @@ RUNTIMES = {
             name="pytorch",
             runs="checkpoint",
             runner="pytorch:PyTorchRunner",
-            packages={"torch": "checkpoints: export, train"},
+            packages={"torch": Package("checkpoints: export, train")},
             device=None,
         ),
         Runtime(
@@ -86,7 +92,7 @@ RUNTIMES = {
             name="openvino",
             runs="graph",
             runner="openvino:OpenVinoRunner",
-            packages={"openvino": "ONNX files, faster on x86"},
+            packages={"openvino": Package("ONNX files, faster on x86", "openvino")},
             style=GraphStyle(convs="3d", scan="loop", project_first=True, first_conv="paired rows"),
         ),
         Runtime(
@@ -94,8 +100,8 @@ RUNTIMES = {
             runs="plan",
             runner="tensorrt:TensorRTRunner",
             packages={
-                "tensorrt": "engines for this machine's GPU",
-                "tensorrt_rtx": "engines for RTX cards, built anywhere",
+                "tensorrt": Package("engines for this machine's GPU", "tensorrt"),
+                "tensorrt_rtx": Package("engines for RTX cards, built anywhere", "rtx"),
             },
             device="cuda",
             style=GraphStyle(
@@ -112,10 +118,11 @@ RUNTIMES = {
             name="fused",
             runs="checkpoint",
             runner="fused.runner:FusedRunner",
-            packages={"triton": "the fused runtime"},
+            packages={"triton": Package("the fused runtime", "fused")},
             device="cuda",
         ),
     )
 }
 DEFAULT_RUNTIME = {runtime.runs: runtime for runtime in reversed(RUNTIMES.values())}  # the first of each kind
 STYLES = {name: runtime.style for name, runtime in RUNTIMES.items() if runtime.style}
+PACKAGES = {name: package for runtime in RUNTIMES.values() for name, package in runtime.packages.items()}

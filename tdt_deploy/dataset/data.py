@@ -36,7 +36,16 @@ class Data(ReadOptions):
 
     def notes(self) -> list[str]:
         """What was left out."""
-        if self.split is None or not self.skip_missing:
+        if self.split is None:
+            others = (
+                [str(path) for path in _find(Path(self.path), _passed_over)]
+                if Path(self.path).is_dir()
+                else []
+            )
+            return (
+                [f"Passed over, since they do not look like events: {listed(others, 8)}."] if others else []
+            )
+        if not self.skip_missing:
             return []
         wanted, named = _read_split(Path(self.split)), self._named()
         missing = [name for name in wanted if name not in named]
@@ -49,7 +58,7 @@ class Data(ReadOptions):
 
     def _named(self) -> dict[str, Path]:
         root = Path(self.path)
-        paths = _find(root) if root.is_dir() else [root]
+        paths = _find(root, _recordings_in) if root.is_dir() else [root]
         if not paths:
             raise BadInput(
                 f"There is no file of events ({', '.join(READERS)}) in or under {root}. "
@@ -74,14 +83,14 @@ def as_data(data: PathLike | Data) -> Data:
     return data if isinstance(data, Data) else Data(data)
 
 
-def _find(root: Path) -> list[Path]:
+def _find(root: Path, pick: Callable[[Path, list[str]], list[Path]]) -> list[Path]:
     """In natural order, so that 2_1 comes before 10_1."""
     found, visited = [], set()
     for folder, folders, files in os.walk(root, onerror=_refuse_folder, followlinks=True):
         real = Path(folder).resolve()
         folders[:] = [] if real in visited else sorted(name for name in folders if not name.startswith("."))
         if real not in visited:
-            found += _recordings_in(Path(folder), files)
+            found += pick(Path(folder), files)
         visited.add(real)
     return sorted(found, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), path.as_posix()))
 
@@ -94,6 +103,13 @@ def _refuse_folder(error: OSError) -> None:
 def _recordings_in(folder: Path, files: list[str]) -> list[Path]:
     paths = [folder / name for name in files if not name.startswith(".") and name not in LABEL_NAMES]
     return [path for path in paths if not path.is_fifo() and (is_recording(path) or is_preprocessed(path))]
+
+
+def _passed_over(folder: Path, files: list[str]) -> list[Path]:
+    """Those of a kind that could hold events. Labels are expected, and SEET's have a folder of their own."""
+    taken = {path.name for path in _recordings_in(folder, files)} | {*LABEL_NAMES}
+    paths = [folder / name for name in files if name not in taken and not name.startswith(".")]
+    return [path for path in paths if path.suffix.lower() in READERS and folder.name != "label"]
 
 
 def _stems_in(folder: Path) -> set[str]:

@@ -16,6 +16,7 @@ MAX_SPAN_US = 24 * 3600 * 10**6
 MAX_SILENCE_US = 600 * 10**6
 MAX_DISORDER_US = 100_000
 MAX_EVENTS_PER_S = 15e6
+BURST_EVENTS = 500
 
 _NS_PER_UNIT = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _MAX_TIME = 1 << 62  # the difference of any two times fits an int64
@@ -52,6 +53,17 @@ def in_nanoseconds(t: np.ndarray) -> bool:
     return bool(sparse or (many and rate < 2000))
 
 
+def in_milliseconds(t: np.ndarray, pixels: int = 640 * 480) -> bool:
+    """Whether a burst fills tick after tick faster than a sensor could in microseconds, as a saccade's does.
+
+    Many events at one timestamp alone do not tell: some cameras stamp a whole readout at once.
+    """
+    events = BURST_EVENTS * max(round(pixels / (640 * 480)), 1)
+    ticks = np.append(0, np.cumsum(t[1:] > t[:-1]))
+    span, used = t[events:] - t[:-events], ticks[events:] - ticks[:-events]
+    return bool(((used >= 3) & (span == used) & (span <= 10)).any())
+
+
 def check_rate(sample_us: np.ndarray, events: int, span_us: int, known_layout: bool) -> None:
     """Refuse integers that make no sense as microseconds. `sample_us` is the first of `events` timestamps."""
     if sample_us[0] > UNIX_NS:
@@ -60,11 +72,13 @@ def check_rate(sample_us: np.ndarray, events: int, span_us: int, known_layout: b
     if not nanoseconds and (events < 1000 or len(sample_us) <= 100):
         return
     rate = events / max(span_us, 1) * 1e6
+    milliseconds = rate > 1e6 and in_milliseconds(sample_us)
     # A silent gap lowers the mean rate, but not the typical one.
     typical = 100 / max(float(np.median(np.diff(sample_us[::100]))), 1) * 1e6
     # Nanoseconds look like a thousandth of the true rate. 3ET+ and SEET are known to have microseconds.
     least = 500 if known_layout else 5000
-    if nanoseconds or span_us < SLICE_US or rate > MAX_EVENTS_PER_S or (rate < least and typical < 5000):
+    crowded = span_us < SLICE_US or rate > MAX_EVENTS_PER_S
+    if nanoseconds or milliseconds or crowded or (rate < least and typical < 5000):
         raise BadInput(
             f"Read as microseconds, the timestamps give {rate:,.0f} events a second over "
             f"{span_us / 1e6:,.3f} s, which is implausible. {_ASK}"

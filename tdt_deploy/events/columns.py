@@ -10,17 +10,18 @@ from tdt_deploy.events.source import NotEvents
 _WIDER = 1.05  # x's range over y's, from which a sensor is plainly not square
 
 
-def look_like_events(columns: Sequence[np.ndarray]) -> bool:
+def look_like_events(columns: Sequence[np.ndarray], named: bool = False) -> bool:
     """Four columns, one with two values at most, beside any that count the rows.
 
     Labels as frame, x, y and closed eye differ in that they come at even steps, and their flag seldom flips.
+    Where a header names other things, only the flips can outweigh it: a gaze table has uneven times too.
     """
     flags = [column for column in columns if len(np.unique(column)) <= 2]
     if not 0 < len(flags) < min(len(columns), 4):
         return False
     if len(columns) == 4 and any(np.mean(flag[1:] != flag[:-1]) > 0.2 for flag in flags):
         return True
-    return sum(not _is_counter(column) for column in columns) == 4
+    return not named and sum(not _is_counter(column) for column in columns) == 4
 
 
 def require_events(columns: Sequence[np.ndarray], given: str | None) -> None:

@@ -38,7 +38,7 @@ def _by_values(table: TextTable, order: str | None, unnamed: BadInput) -> list[i
     if order or not table.names:
         require_events(head, order)
         return column_order(head, order)
-    if look_like_events(head):
+    if look_like_events(head, named=True):
         raise BadInput(f"{unnamed} Rename the columns, or give their order, as in --columns txyp.")
     raise NotEvents(str(unnamed))
 

@@ -10,17 +10,8 @@ from pathlib import Path
 
 from tdt_deploy.cpus import available_cpus
 from tdt_deploy.manifest import tool_versions
+from tdt_deploy.runtimes import PACKAGES
 
-PACKAGES = (
-    "numpy",
-    "torch",
-    "onnxruntime",
-    "onnxruntime-gpu",
-    "openvino",
-    "tensorrt",
-    "tensorrt_rtx",
-    "triton",
-)
 # Those that choose a runtime's kernels. Linux's names, without their underscores.
 VECTOR_EXTENSIONS = (
     *(
@@ -85,7 +76,7 @@ def describe_environment() -> Environment:
 
 
 def installed_versions() -> dict[str, str]:
-    return tool_versions(*PACKAGES) | {"python": platform.python_version()}
+    return tool_versions("numpy", *PACKAGES, "onnxruntime-gpu") | {"python": platform.python_version()}
 
 
 def peak_memory_mib() -> float | None:

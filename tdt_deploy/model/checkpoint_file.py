@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import pickle
 import re
 import warnings
 from collections import OrderedDict
@@ -30,7 +31,7 @@ _COUNTERS = ("total_ops", "total_params", "n_averaged")  # of thop and AveragedM
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")  # of DataParallel and torch.compile
 _AVERAGED = re.compile(r"(?<![a-z])(ema|swa|avg|averag|shadow)", re.IGNORECASE)
 _MAX_DEPTH = 4
-_MAX_CLASSES = 50
+_MOST_TRIES = 50
 
 
 @dataclass(frozen=True)
@@ -118,27 +119,29 @@ class _Inert:
     def __setstate__(self, state: object) -> None: ...
 
 
-class _InertDict:
-    """Likewise for a kind of dict, since torch fills only plain ones."""
-
-    def __new__(cls, *arguments: object) -> Any:
-        return OrderedDict()
+def _stand_in(name: str, container: type | None = None) -> type:
+    """torch fills only plain dicts and lists, so a kind of either must turn into one."""
+    return type(name, (_Inert,), {"__new__": lambda *_: container()} if container else {})
 
 
 def _unpickle(content: bytes) -> object:
     """torch's restricted loader, which stops at each name that it does not know until that has a stand-in."""
-    stand_ins: list[Any] = []
-    while True:
+    stand_ins: dict[str, type] = {}
+    for _ in range(_MOST_TRIES):
         try:
-            with warnings.catch_warnings(), torch.serialization.safe_globals(stand_ins):
+            allowed: list[Any] = [(kind, name) for name, kind in stand_ins.items()]
+            with warnings.catch_warnings(), torch.serialization.safe_globals(allowed):
                 warnings.simplefilter("ignore")  # torch warns about the pickle protocol of any stray file
                 return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-        except Exception as error:
-            found = re.search(r"GLOBAL (\S+) was not", str(error))
-            if not found or len(stand_ins) > _MAX_CLASSES:
+        except pickle.UnpicklingError as error:
+            if found := re.search(r"GLOBAL (\S+) was not", str(error)):
+                name = found[1] if "." in found[1] else f"builtins.{found[1]}"
+                stand_ins[name] = _stand_in(name)
+            elif found := re.search(rf"Can only (SETITEM|append|extend).*{__name__}\.(\S+)'", str(error)):
+                stand_ins[found[2]] = _stand_in(found[2], OrderedDict if found[1] == "SETITEM" else list)
+            else:
                 raise
-            name = found[1] if "." in found[1] else f"builtins.{found[1]}"
-            stand_ins.append((_InertDict if name.lower().endswith("dict") else _Inert, name))
+    return _Inert()
 
 
 def unpack(path: Path, content: bytes) -> Mapping[str, Any]:

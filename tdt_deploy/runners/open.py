@@ -59,6 +59,12 @@ def open_graph_file(path: Path, options: RunOptions = RunOptions()) -> Runner:
     return _open_graph(path, None, options, as_it_is=True)
 
 
+def cpu_runtimes() -> list[str]:
+    """Those that are installed and that export writes graphs for, the default first."""
+    able = (runtime for runtime in RUNTIMES.values() if runtime.style and runtime.device == "cpu")
+    return [runtime.name for runtime in able if any(map(is_installed, runtime.packages))]
+
+
 def require_runtime(runtime: Runtime, purpose: str) -> None:
     if not any(map(is_installed, runtime.packages)):
         raise missing(next(iter(runtime.packages)), purpose)

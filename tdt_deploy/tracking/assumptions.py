@@ -22,6 +22,7 @@ class Assumptions:
     events: int = 0
     needs: tuple[int, int] = (0, 0)  # the least width and height that hold them
     first_us: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # the first timestamps
+    last_us: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     span_us: int = 0
 
     def after(self, t_us: np.ndarray, x: np.ndarray, y: np.ndarray) -> "Assumptions":
@@ -36,8 +37,12 @@ class Assumptions:
             grown = len(first_us).bit_length() > len(self.first_us).bit_length()
             if self.unit and grown and (first_us[0] > clock.UNIX_NS or clock.in_nanoseconds(first_us)):
                 raise BadInput(f"Timestamps such as {t_us[-1]} look like nanoseconds. {_ASK}")
+        last_us = np.concatenate([self.last_us, t_us])
+        if self.unit and clock.in_milliseconds(last_us, self.sensor.width * self.sensor.height):
+            raise BadInput(f"Timestamps such as {t_us[-1]} look like milliseconds. {_ASK}")
         now = replace(
             self,
+            last_us=last_us[-clock.BURST_EVENTS :],
             size=self.size and not fills((self.sensor.width, self.sensor.height), *needs),
             events=self.events + len(t_us),
             needs=needs,

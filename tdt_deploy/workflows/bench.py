@@ -1,5 +1,6 @@
 """`bench`: the latency and accuracy of several engines, side by side."""
 
+import math
 import os
 import shlex
 import subprocess
@@ -139,8 +140,17 @@ def _export_live(
             window = load_engines([stack.enter_context(EngineProcess(e)) for e in engines], options)[0].window
     reading = {field.name: getattr(options, field.name) for field in fields(CheckpointOptions)}
     checkpoint, paths = split_engine(engines[0])[1], [str(folder / f"live+{n}.onnx") for n in lookaheads]
-    for frames, path in zip(lookaheads, paths, strict=True):
-        export(checkpoint, path, live=True, lookahead=frames, window=window, progress=progress, **reading)
+    for frames, path in zip(lookaheads, paths, strict=True):  # bench measures their drift itself
+        export(
+            checkpoint,
+            path,
+            live=True,
+            lookahead=frames,
+            window=window,
+            max_drift=math.inf,
+            progress=progress,
+            **reading,
+        )
     return paths
 
 

@@ -8,7 +8,6 @@ import numpy as np
 from tdt_deploy.convert.engine import check_builder
 from tdt_deploy.dataset import Data
 from tdt_deploy.errors import BadInput, Unavailable
-from tdt_deploy.extras import is_installed
 from tdt_deploy.files import PathLike, write_atomic
 from tdt_deploy.measure.results import Results
 from tdt_deploy.model.checkpoint import load_checkpoint
@@ -16,6 +15,7 @@ from tdt_deploy.model.checkpoint_file import DEMO_NAME
 from tdt_deploy.outputs import check_folder
 from tdt_deploy.report.picture import track_picture
 from tdt_deploy.runners.gpu import find_gpu
+from tdt_deploy.runners.open import cpu_runtimes
 from tdt_deploy.simulator.recordings import simulate
 from tdt_deploy.spec import PAPER_GPU_ARCH, Progress, no_progress
 from tdt_deploy.tracking.tracker import Tracker
@@ -59,8 +59,8 @@ def demo(output: PathLike, progress: Progress = no_progress) -> Demo:
         return folder / name
 
     engines = [make("fp32.onnx"), int8 := make("int8.onnx", precision="int8")]
-    if is_installed("openvino"):
-        engines.append(make("int8-openvino.onnx", precision="int8", runtime="openvino"))
+    for runtime in cpu_runtimes()[1:]:
+        engines.append(make(f"int8-{runtime}.onnx", precision="int8", runtime=runtime))
     notes = []
     try:
         has_gpu = not isinstance(find_gpu(), str)

@@ -3,13 +3,21 @@
 import numpy as np
 
 from tdt_deploy.dataset import Data, Recording
+from tdt_deploy.errors import BadInput
+from tdt_deploy.events.formats import open_events, reading
+from tdt_deploy.events.source import ALL
 
 
 def recording_rows(data: Data) -> list[tuple[str, str]]:
     """One recording is read whole. A folder gets a row for each, from what needs no framing."""
     recordings = data.recordings()
     if len(recordings) == 1:
-        return _one_recording(recordings[0])
+        try:
+            return _one_recording(recordings[0])
+        except BadInput as error:
+            if "--" not in str(error):  # no flag would help
+                raise
+            return [*_as_stored(recordings[0], data.columns), ("to read it", str(error))]
     frames = sum(recording.frame_count for recording in recordings)
     return [
         ("kind", f"{len(recordings)} recordings, {frames:,} frames"),
@@ -39,6 +47,21 @@ def _one_recording(recording: Recording) -> list[tuple[str, str]]:
         ),
         ("labels", _labels(recording)),
         *(("note", note) for note in recording.notes()),
+    ]
+
+
+def _as_stored(recording: Recording, columns: str | None) -> list[tuple[str, str]]:
+    """The facts from which to choose a sensor and a unit."""
+    with reading(recording.path):
+        chunks = open_events(recording.path, columns).read(ALL)
+        count, low, high = zip(
+            *((len(c.t), [*map(np.min, c)], [*map(np.max, c)]) for c in chunks), strict=True
+        )
+    ranges = zip("txyp", zip(*low, strict=True), zip(*high, strict=True), strict=True)
+    return [
+        ("kind", f"recording {recording.name}"),
+        ("events", f"{sum(count):,}"),
+        *((field, f"{min(least)} to {max(most)}") for field, least, most in ranges),
     ]
 
 

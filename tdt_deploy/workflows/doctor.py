@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from tdt_deploy.errors import Unavailable, first_line
 from tdt_deploy.extras import install_command, is_installed
 from tdt_deploy.runners.gpu import find_gpu
-from tdt_deploy.runtimes import RUNTIMES
+from tdt_deploy.runtimes import PACKAGES, RUNTIMES
 
-_MODULES = {name: purpose for runtime in RUNTIMES.values() for name, purpose in runtime.packages.items()}
+_MODULES = {name: package.purpose for name, package in PACKAGES.items()}
 _MODULES |= {"faery": "camera files", "hdf5plugin": "HDF5 with Blosc compression"}
 
 

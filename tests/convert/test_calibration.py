@@ -136,7 +136,6 @@ def test_an_odd_channel_count_cannot_saturate_either():
     weight = np.broadcast_to(np.resize([1.0, -1.0], 7)[:, None, None, None], (4, 7, 3, 3, 3))
     conv = FoldedConv(Conv(4, (3, 3, 3), name="conv1"), weight, np.zeros(4))
     [planned] = int8_plan([conv], {"conv1": [1] * 4}, keep_resting=True, signed=False).convs
-    in_memory = (
-        planned.weight.astype(int).transpose(0, 3, 4, 2, 1).reshape(4, -1)
-    )  # rows, columns, time, channel
+    # Rows, columns, time, channel.
+    in_memory = planned.weight.astype(int).transpose(0, 3, 4, 2, 1).reshape(4, -1)
     assert 255 * abs(in_memory[:, :-1:2] + in_memory[:, 1::2]).max() <= 32767

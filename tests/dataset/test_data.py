@@ -229,3 +229,19 @@ def test_labels_that_may_be_in_grid_units_need_a_flag(tmp_path):
 def test_labels_that_cannot_be_trusted_are_refused(tmp_path, text, message):
     with pytest.raises(BadInput, match=f"label.txt.*{message}"):
         truth_of(tmp_path, text)
+
+
+def test_a_search_names_what_it_passes_over_and_a_gaze_table_does_not_stop_it(tmp_path):
+    write_recording(tmp_path)
+    times = np.cumsum(np.random.default_rng(0).integers(9, 12, 200))
+    rows = "".join(f"{t},{300 + t % 17},{200 + t % 7},{int(50 < t < 90)}\n" for t in times)
+    (tmp_path / "gaze.csv").write_text("timestamp,x,y,blink\n" + rows)
+    np.savez(tmp_path / "odd.npz", t=times, xy=np.zeros((200, 2)), p=times % 2)
+    assert [recording.name for recording in Data(tmp_path).recordings()] == ["1_1"]
+    [note] = Data(tmp_path).notes()
+    assert "gaze.csv" in note and "odd.npz" in note and "label" not in note
+
+
+def test_inspect_gives_the_facts_of_a_file_that_needs_flags(cli, shared):
+    shown = cli("inspect", shared / "data" / "cameras" / "slider_depth.txt").output
+    assert "5,000" in shown and "to 239" in shown and "--time-unit" in shown

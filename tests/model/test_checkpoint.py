@@ -1,6 +1,7 @@
 import argparse
 import collections
 import hashlib
+import http.cookies
 import os
 import pathlib
 import zipfile
@@ -48,6 +49,8 @@ def assert_same(network, state):
             "state_dict": {f"model.net.{key}": value for key, value in state.items()}
             | {"loss.w": torch.ones(3)},
             "hyper_parameters": {"args": argparse.Namespace(lr=np.float32(1), out=pathlib.Path("runs"))},
+            "a dict subclass": http.cookies.SimpleCookie("a=1"),
+            "recent": collections.deque([1, 2], 5),
             "callbacks": collections.defaultdict(list, {"a": [1]}),
         },
         lambda state: (

@@ -200,3 +200,18 @@ def test_a_replay_is_one_tick_a_packet_and_agrees_with_track(tmp_path, lookahead
     np.testing.assert_array_equal(
         [(p.t_us, p.x, p.y, p.confidence) for p in positions], np.c_[track.t_us, track.xy, track.confidence]
     )
+
+
+def test_milliseconds_are_caught_at_a_low_rate_too(event_data, tmp_path):
+    [recording] = Data(event_data / "train" / "7_3").recordings()
+    events = np.concatenate(list(recording.events()))[::4].copy()
+    events["t"] //= 1000
+    tracker = LiveTracker(StandIn(lookahead=0))
+    with pytest.raises(BadInput, match="time_unit"):
+        for packet in np.array_split(events, len(events) // 100):
+            tracker.push(packet)
+    longer = np.concatenate([events] * 5)
+    longer["t"] += np.repeat(np.arange(5) * (events["t"][-1] + 1), len(events))
+    np.save(tmp_path / "a.npy", longer)
+    with pytest.raises(BadInput, match="--time-unit"):
+        Data(tmp_path / "a.npy", sensor=(640, 480)).recordings()[0].check()

@@ -9,7 +9,7 @@ from tdt_deploy import export
 from tdt_deploy.runners.gpu import find_gpu
 from tdt_deploy.runners.onnxruntime import OnnxRuntimeRunner
 from tdt_deploy.runners.open import open_runner
-from tdt_deploy.runtimes import RUNTIMES, STYLES, GraphStyle, Runtime
+from tdt_deploy.runtimes import RUNTIMES, STYLES, GraphStyle, Package, Runtime
 from tdt_deploy.workflows import doctor, self_test
 
 
@@ -49,7 +49,7 @@ def test_a_new_runtime_is_one_runner_and_one_record(cli, small_checkpoint, tmp_p
     module.Other = type("Other", (OnnxRuntimeRunner,), {"runtime": "other"})
     style = GraphStyle(convs="3d", scan="log", unrolled_steps=9)
     record = Runtime(
-        name="other", runs="graph", runner="other:Other", packages={"json": "tests"}, style=style
+        name="other", runs="graph", runner="other:Other", packages={"json": Package("tests")}, style=style
     )
     monkeypatch.setitem(sys.modules, module.__name__, module)
     monkeypatch.setitem(RUNTIMES, "other", record)
