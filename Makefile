@@ -7,7 +7,7 @@ demo: .venv/demo.done
 	$(BIN)/tdt-deploy demo
 
 test: setup
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
 setup: .venv/setup.done
 

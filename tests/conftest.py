@@ -10,6 +10,11 @@ from tdt_deploy.cli import main
 
 SHARED = Path(os.environ.get("TDT_SHARED", Path(__file__).parents[2] / "shared"))
 
+# Parallel workers each keep to their own cores, since the runtimes' threads spin while they wait.
+if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+    cores, workers = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+    os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % workers :: workers] or cores)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

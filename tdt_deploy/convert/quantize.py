@@ -18,6 +18,7 @@ from tdt_deploy.architecture import Conv
 from tdt_deploy.model.weights import FoldedConv
 
 WEIGHT_LEVELS = 127
+_ALIKE_IN_TIME, _ALIKE_IN_SPACE = 0.5, 0.9  # the correlation taken for neighbouring frames and cells
 NARROWEST = 1 / 8  # of the widest channel's range: a channel that was quiet in calibration may wake up
 
 
@@ -104,9 +105,20 @@ def _weight_scale(weight: np.ndarray, bias: np.ndarray, signed: bool) -> np.ndar
 
 
 def _round_evenly(units: np.ndarray) -> np.ndarray:
-    """Round each kernel so that its sum is kept, since neighbouring cells mostly hold the same value."""
-    taps = units.reshape(*units.shape[:2], -1)
-    floor = np.floor(taps)
-    round_up = (taps - floor).sum(-1, keepdims=True).round()
-    rank = (floor - taps).argsort(-1, kind="stable").argsort(-1)
-    return (floor + (rank < round_up)).clip(-WEIGHT_LEVELS, WEIGHT_LEVELS).reshape(units.shape)
+    """Round each kernel tap by tap, and let the taps still to come make up for the error so far.
+
+    Neighbouring cells mostly hold alike values, so errors that cancel between neighbouring taps cost little.
+    With H the covariance of the taps' inputs and U the upper Cholesky factor of its inverse, the best
+    correction for an error e at tap i is e · U[i, j] / U[i, i] at each later tap j.
+    """
+    place = np.indices(units.shape[2:]).reshape(3, -1)
+    frames, rows, columns = abs(place[:, :, None] - place[:, None])
+    shared = _ALIKE_IN_TIME**frames * _ALIKE_IN_SPACE ** np.hypot(rows, columns)
+    factor = np.linalg.cholesky(np.linalg.inv(shared + 1 + 0.02 * np.eye(len(shared)))).T
+    exact = units.reshape(*units.shape[:2], -1).clip(-WEIGHT_LEVELS, WEIGHT_LEVELS)
+    taps = exact.astype(np.float64)
+    for i, row in enumerate(factor):
+        # No tap moves by a whole step, so the bound on pairs of weights still holds.
+        rounded = taps[..., i].round().clip(np.floor(exact[..., i]), np.ceil(exact[..., i]))
+        taps[..., i:] -= (taps[..., i] - rounded)[..., None] * row[i:] / row[i]
+    return taps.round().reshape(units.shape)
