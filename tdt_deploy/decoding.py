@@ -24,6 +24,7 @@ def decode(logits_x: np.ndarray, logits_y: np.ndarray) -> Positions:
     """Each head's argmax, and the sum of each head's largest smoothed probability."""
     confidence = np.zeros(logits_x.shape[:-1], np.float32)
     for logits in (logits_x, logits_y):
-        smooth = logits @ smoothing_matrix(logits.shape[-1])
+        # Not `@`: that wakes BLAS's threads, which then spin on the cores that the next call needs.
+        smooth = np.einsum("...i,ij", logits, smoothing_matrix(logits.shape[-1]))
         confidence += 1 / np.exp(smooth - smooth.max(-1, keepdims=True)).sum(-1)
     return Positions(np.stack([logits_x.argmax(-1), logits_y.argmax(-1)], -1).astype(np.float32), confidence)
