@@ -65,11 +65,11 @@ def demo(output: PathLike, progress: Progress = no_progress) -> Demo:
     try:
         has_gpu = not isinstance(find_gpu(), str)
         arch = check_builder(None if has_gpu else PAPER_GPU_ARCH).gpu_arch
-        plans = [
-            make(f"{precision}.engine", precision=precision, gpu_arch=arch) for precision in ("fp16", "int8")
-        ]
-        engines += plans if has_gpu else []
-        notes += [] if has_gpu else ["The TensorRT engines were built but not run: there is no GPU here."]
+        if has_gpu:
+            engines += [make(f"{kind}.engine", precision=kind, gpu_arch=arch) for kind in ("fp16", "int8")]
+        else:
+            make("fp16.engine", precision="fp16", gpu_arch=arch)
+            notes.append("A TensorRT engine was built but not run: there is no GPU here.")
     except Unavailable as error:
         notes.append(f"No TensorRT engine was built. {error}")
 
