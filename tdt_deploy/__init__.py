@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tdt_deploy.training.loop import train
     from tdt_deploy.training.recipe import load_recipe
     from tdt_deploy.workflows.bench import bench
+    from tdt_deploy.workflows.compress import compress
     from tdt_deploy.workflows.export import export
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "Unavailable",
     "__version__",
     "bench",
+    "compress",
     "export",
     "load_recipe",
     "simulate",
@@ -52,6 +54,7 @@ _HOMES = {
     "Tracker": "tracking.tracker",
     "Unavailable": "errors",
     "bench": "workflows.bench",
+    "compress": "workflows.compress",
     "export": "workflows.export",
     "load_recipe": "training.recipe",
     "simulate": "simulator.recordings",

@@ -99,6 +99,23 @@ class Architecture:
         )
 
     @property
+    def multiply_adds(self) -> int:
+        """For one frame, in the convolutions and the matrix products."""
+        given, total = spec.frame_shape(self.representation)[0], 0
+        for conv, (rows, columns) in zip(self.convs, self.map_sizes, strict=False):
+            total += (
+                rows // conv.stride * (columns // conv.stride) * given * math.prod(conv.kernel) * conv.width
+            )
+            given = conv.width
+        width = self.directions * self.gru
+        total += 3 * width * (self.features + self.gru) + self.head * (
+            2 * width + spec.GRID_WIDTH + spec.GRID_HEIGHT
+        )
+        if self.mamba:
+            total += self.mamba.inner * (3 * width + 2 * self.mamba.rank + 2 * self.mamba.state)
+        return total
+
+    @property
     def stages(self) -> list[int]:
         """For each convolution, how many before it shrink the map."""
         return [len(set(self.map_sizes[: index + 1])) - 1 for index in range(len(self.convs))]

@@ -58,6 +58,10 @@ GRAPH = Kind("an ONNX file from export", (".onnx",), _starts(rb"\x08.\x12\x0atdt
 PLAN = Kind("a TensorRT plan with its sidecar", (".engine", ".plan", ".trt"), _has_sidecar)
 SIDECAR = Kind("a plan's sidecar", (".json",), has_keys("checkpoint_sha256", "plan"))
 RANGES = Kind("a ranges file", (".json",), has_keys("checkpoint_sha256", "limits"))
+# A safetensors file opens with its header, whose metadata comes first.
+STUDENT = Kind(
+    "a student from compress", (".safetensors",), _starts(rb'.{8}{"__metadata__":.*"tdt_deploy.teacher"')
+)
 TUNED_RECIPE = Kind("a recipe from tune", (".toml",), _starts(rb"# Chosen by tdt-deploy tune"))
 TRACK = Kind("a CSV file from track", (".csv", ".txt", ""), _starts(rb"recording,frame,t_us,x,y,"))
 # The challenge's truth has the same header, but only our positions are whole numbers.

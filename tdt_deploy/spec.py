@@ -14,6 +14,7 @@ FEATURE_MAP = (4, 4)  # the adaptive pool's rows and columns
 NORM_EPS = 1e-5
 DEFAULT_WINDOW = 100
 DEFAULT_MAX_DRIFT_PX = 0.25
+MAX_LOSS_PX, MAX_STUDENT_DRIFT_PX = 0.5, 2.0  # what `compress` allows a student, with labels and without
 RECENT_FRAMES = 16  # a carried live step runs these again at each tick, with those of its lookahead
 FILTER_WINDOW = 100  # the filter has one weight per frequency of a window this long
 PAPER_GPU_ARCH = "sm89"  # an RTX 4090

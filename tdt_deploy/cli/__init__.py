@@ -25,6 +25,7 @@ COMMANDS = (
     "calibrate",
     "build",
     "tune",
+    "compress",
     "bench",
     "compare",
     "track",

@@ -1,6 +1,7 @@
 """The terminal. Markup is off, so that a file named `[red].onnx` stays text."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import click
@@ -41,6 +42,12 @@ def show_notes(notes: Iterable[str]) -> None:
         click.echo(f"Note: {note}")
 
 
+def log_line() -> Callable[[str], None]:
+    """Get it before a bar is drawn. The bar then stands in for sys.stdout, and keeps lines above itself."""
+    on_terminal = sys.stdout.isatty()
+    return lambda line: click.echo(line, file=sys.stdout if on_terminal else None)
+
+
 @contextmanager
 def progress_bar() -> Iterator[Progress]:
     """A bar on stderr that leaves no trace, and is silent when stderr is not a terminal."""
@@ -49,6 +56,7 @@ def progress_bar() -> Iterator[Progress]:
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
         bars.TimeElapsedColumn(),
+        bars.TimeRemainingColumn(),
     )
     # No refresh thread: it would compete with whatever is being timed.
     with bars.Progress(

@@ -1,5 +1,4 @@
 import os
-import sys
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -79,7 +78,7 @@ def command(
 
     import torch
 
-    from tdt_deploy.cli.output import progress_bar, show_notes, show_table
+    from tdt_deploy.cli.output import log_line, progress_bar, show_notes, show_table
     from tdt_deploy.metrics import THRESHOLDS_PX
     from tdt_deploy.training.loop import train
     from tdt_deploy.training.recipe import load_recipe
@@ -105,12 +104,7 @@ def command(
     if os.environ.get("RANK", "0") != "0":  # under torchrun, the first process speaks for all
         run()
         return
-    on_terminal = sys.stdout.isatty()
-
-    def log(line: str) -> None:
-        # The bar stands in for sys.stdout while it is drawn, and keeps lines above itself.
-        click.echo(line, file=sys.stdout if on_terminal else None)
-
+    log = log_line()
     with progress_bar() as progress:
         trained = run(progress=progress, log=log)
 

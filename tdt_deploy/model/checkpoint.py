@@ -75,13 +75,17 @@ def _notes(file: CheckpointFile, stored: Architecture, origin: Origin) -> Iterat
         yield f"The adaptive pool of {file.path} is read as {channels} channels to {pooled} maps of 4×4."
 
 
-def save_checkpoint(network: TDTracker, path: PathLike, half: bool = False) -> None:
+def save_checkpoint(
+    network: TDTracker, path: PathLike, half: bool = False, teacher: Origin | None = None
+) -> None:
     """Write safetensors or, for any other suffix, a `torch.save` file. Both describe the network."""
     tensors = {
         key: value.half() if half and value.is_floating_point() else value
         for key, value in stored_tensors(network).items()
     }
     about = {DESCRIPTION_KEY: storage.to_json(Description(network.architecture), indent=0)}
+    if teacher:
+        about["tdt_deploy.teacher"] = teacher.sha256
     if Path(path).suffix == ".safetensors":
         write_atomic(path, safetensors.torch.save(tensors, about))
     else:

@@ -8,6 +8,9 @@ import numpy as np
 
 from tdt_deploy import spec
 from tdt_deploy.errors import BadInput
+from tdt_deploy.events.sensor import SENSOR_3ET
+from tdt_deploy.events.slicer import Slicer
+from tdt_deploy.events.source import columns_of
 from tdt_deploy.files import PathLike, atomic_path
 from tdt_deploy.outputs import check_folder
 from tdt_deploy.simulator.camera import EVENT, HEIGHT, WIDTH, Camera
@@ -76,6 +79,18 @@ def simulate_recording(seed: int, index: int, slices: int) -> tuple[np.ndarray, 
             )
 
     return labels, pieces()
+
+
+def simulate_frames(
+    seed: int, index: int, slices: int, representation: spec.Representation
+) -> tuple[np.ndarray, np.ndarray]:
+    """That recording's frames and its positions on the grid, with no file between."""
+    labels, pieces = simulate_recording(seed, index, slices)
+    t_us, *rest = (column.astype(np.int64) for column in columns_of(np.concatenate(list(pieces))))
+    slicer = Slicer(representation)
+    slicer.push(SENSOR_3ET.events(t_us, *rest), int(t_us[0]))
+    slicer.close(slices)
+    return slicer.take(slices).frames, SENSOR_3ET.to_grid(labels[:, :2])
 
 
 def _write(folder: Path, labels: np.ndarray, pieces: Iterator[np.ndarray]) -> None:

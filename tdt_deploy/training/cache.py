@@ -14,7 +14,7 @@ from tdt_deploy.training.split import Labelled
 from tdt_deploy.version import __version__
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Cached:
     """One recording."""
 

@@ -16,11 +16,12 @@ from tdt_deploy import spec
 from tdt_deploy.dataset import Data, as_data
 from tdt_deploy.errors import BadInput, CheckFailed, out_of_memory
 from tdt_deploy.files import PathLike
+from tdt_deploy.model.network import TDTracker
 from tdt_deploy.outputs import check_folder
 from tdt_deploy.training.batches import Batches
 from tdt_deploy.training.cache import Cached, build_frames, cached
 from tdt_deploy.training.recipe import Recipe
-from tdt_deploy.training.run_folder import History, RunFolder, Validation
+from tdt_deploy.training.run_folder import History, RunFolder, Validation, locked
 from tdt_deploy.training.split import split_recordings
 from tdt_deploy.training.start import starting_network
 from tdt_deploy.training.step import Stepper, learning_rate
@@ -36,6 +37,14 @@ class Trained:
     last: Path
     best: Path | None  # None if no recording was held out
     history: History
+
+
+@dataclass(frozen=True)
+class Dataset:
+    training: Sequence[Cached]  # one that stands several times is drawn that much more often
+    held_out: Sequence[Cached]
+    identity: str  # a run resumes only on the same
+    prepare: Callable[[World], None] = lambda world: None  # puts the frames on disk, once the run may start
 
 
 def train(
@@ -58,63 +67,77 @@ def train(
     split = split_recordings(
         as_data(data), None if validation is None else as_data(validation), recipe.held_out
     )
+    frames_folder = folder.path / "frames" if cache is None else check_folder(cache)
+    items = split.training + split.validation
+    recordings = [cached(item, network.variant.representation, frames_folder) for item in items]
+
+    def prepare(world: World) -> None:
+        for at in range(world.rank, len(items), world.processes):
+            progress("Building frames", at, len(items))
+            build_frames(items[at], recordings[at])
+        for note in (*notes, *split.notes):
+            log(f"Note: {note}")
+
+    count = len(split.training)
+    dataset = Dataset(recordings[:count], recordings[count:], split.identity(), prepare)
+    trained = fit(network, recipe, dataset, folder, init is not None, resume, device, progress, log)
+    if cache is None:
+        for recording in recordings:
+            recording.path.unlink(missing_ok=True)
+        with suppress(OSError):  # it holds something else, or another process was first
+            frames_folder.rmdir()
+    return trained
+
+
+def fit(
+    network: TDTracker,
+    recipe: Recipe,
+    dataset: Dataset,
+    folder: RunFolder,
+    fine_tuning: bool,
+    resume: bool,
+    device: str | None,
+    progress: spec.Progress,
+    log: Callable[[str], None],
+) -> Trained:
+    """Take `network` through the recipe's steps, or through those that the run in `folder` has left."""
+    training, held_out = dataset.training, dataset.held_out
     with join_world(device) as world, ExitStack() as stack:
         if uneven := [phase.batch for phase in recipe.phase if phase.batch % world.processes]:
             raise BadInput(
                 f"A batch of {uneven[0]} does not divide among {world.processes} processes. Set --batch."
             )
-        frames_folder = folder.path / "frames" if cache is None else check_folder(cache)
-        training, held_out = (
-            [cached(item, network.variant.representation, frames_folder) for item in items]
-            for items in (split.training, split.validation)
-        )
         phases = [
             Batches(training, recipe, at, world.rank, world.processes) for at in range(len(recipe.phase))
         ]
         stepper = Stepper(network, recipe, world.device)
-        fresh = History(
-            recipe,
-            network.architecture,
-            split.identity(),
-            sum(map(len, phases)),
-            fine_tuning=init is not None,
-        )
+        fresh = History(recipe, network.architecture, dataset.identity, sum(map(len, phases)), fine_tuning)
         if world.rank == 0:
-            stack.enter_context(folder.locked())
+            stack.enter_context(locked(folder.path))
         world.wait()
         history = folder.open(fresh, stepper, resume)
-        sources = list(zip(split.training + split.validation, training + held_out, strict=True))
-        for at in range(world.rank, len(sources), world.processes):
-            progress("Building frames", at, len(sources))
-            build_frames(*sources[at])
+        dataset.prepare(world)
         world.wait()  # nothing is saved until every process has looked at the folder
 
-        for note in (*notes, *split.notes):
-            log(f"Note: {note}")
         log(
-            f"Training ({network.variant}) on {len(training)} recordings, {sum(map(len, training)):,} "
-            f"frames: {history.steps:,} steps from a learning rate of {history.learning_rate:g}, "
-            f"in {stepper.precision} on {world.device.type}"
+            f"Training ({network.variant}) on {len(set(training))} recordings, "
+            f"{sum(map(len, set(training))):,} frames: {history.steps:,} steps from a learning rate of "
+            f"{history.learning_rate:g}, in {stepper.precision} on {world.device.type}"
             + (f", in {world.processes} processes" if world.processes > 1 else "")
             + (f", resuming after step {history.step:,}." if history.step else ".")
         )
         try:
-            _fit(stepper, phases, held_out, history, folder, world, progress, log)
+            _take_steps(stepper, phases, held_out, history, folder, world, progress, log)
         except (MemoryError, RuntimeError) as error:
             where = f", in another folder and with --init {folder.last}" if folder.last.exists() else ""
             if shortage := out_of_memory(error, f"Train with a smaller --batch{where}."):
                 raise shortage from error
             raise
         world.wait()
-        if cache is None:
-            for recording in training + held_out:
-                recording.path.unlink(missing_ok=True)
-            with suppress(OSError):  # it holds something else, or another process was first
-                frames_folder.rmdir()
     return Trained(folder.last, folder.best if held_out else None, history)
 
 
-def _fit(
+def _take_steps(
     stepper: Stepper,
     phases: Sequence[Batches],
     held_out: Sequence[Cached],

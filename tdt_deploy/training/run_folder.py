@@ -71,26 +71,27 @@ def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {"network": msgspec.to_builtins(network)}
 
 
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other runs out. The system frees the lock however this process ends."""
+    with write_errors(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            held = filelock.FileLock(folder / LOCK_FILE).acquire(blocking=False)
+        except filelock.Timeout as error:
+            raise BadInput(
+                f"Another run is training in {folder}. Wait for it, or choose another folder."
+            ) from error
+    with held:
+        yield
+
+
 class RunFolder:
     def __init__(self, path: PathLike, recipe: Recipe) -> None:
         self.path, self._format = check_folder(path), recipe.format
         suffix = ".safetensors" if recipe.format == "fp16" else ".pth"
         self.best, self.last = self.path / f"best{suffix}", self.path / f"last{suffix}"
         self._state, self._history = self.path / "state.pt", self.path / "history.json"
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other runs out. The system frees the lock however this process ends."""
-        with write_errors(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                held = filelock.FileLock(self.path / LOCK_FILE).acquire(blocking=False)
-            except filelock.Timeout as error:
-                raise BadInput(
-                    f"Another run is training in {self.path}. Wait for it, or choose another folder."
-                ) from error
-        with held:
-            yield
 
     def open(self, fresh: History, stepper: Stepper, resume: bool) -> History:
         """Put the saved state into `stepper` and return its history, or `fresh` if no step was saved yet."""

@@ -28,8 +28,7 @@ class World:
             distributed.barrier()
 
 
-@contextmanager
-def join_world(device: str | None) -> Iterator[World]:
+def choose_device(device: str | None) -> torch.device:
     """`device` is "cpu", "cuda", or None for a GPU if there is one."""
     if device not in (None, "cpu", "cuda"):
         raise BadInput(f"The device is {device!r}. Choose cpu or cuda.")
@@ -41,6 +40,12 @@ def join_world(device: str | None) -> Iterator[World]:
             raise Unavailable(f"PyTorch {torch.__version__} finds {count or 'no'} CUDA GPUs. {advice}")
         place = torch.device("cuda", index)
         torch.cuda.set_device(place)
+    return place
+
+
+@contextmanager
+def join_world(device: str | None) -> Iterator[World]:
+    place = choose_device(device)
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield World(place)
         return

@@ -1,7 +1,6 @@
 """Hold a graph against the PyTorch network that it came from."""
 
 import itertools
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +11,6 @@ from torch import Tensor, nn
 
 from tdt_deploy import spec
 from tdt_deploy.convert.selection import Selection
-from tdt_deploy.dataset import Data
 from tdt_deploy.decoding import decode
 from tdt_deploy.manifest import Drift, Manifest
 from tdt_deploy.metrics import accuracy, distances_px
@@ -20,7 +18,7 @@ from tdt_deploy.model.checkpoint import Checkpoint
 from tdt_deploy.model.live import LIVE_LOGITS, clip_features
 from tdt_deploy.model.network import TDTracker
 from tdt_deploy.runners.base import Runner
-from tdt_deploy.simulator.recordings import simulate
+from tdt_deploy.simulator.recordings import simulate_frames
 from tdt_deploy.spec import Progress, Representation
 from tdt_deploy.tracking.tracker import fill_windows
 
@@ -52,14 +50,11 @@ class Sample:
 
     @classmethod
     def of_eyes(cls, representation: Representation, count: int) -> "Sample":
-        with tempfile.TemporaryDirectory(prefix="tdt-deploy-") as folder:
-            simulate(folder, count // _EYE_FRAMES, _EYE_FRAMES * spec.SLICE_US / 1e6)
-            recordings = Data(folder).recordings()
-            frames = np.concatenate(
-                [slices.frames for one in recordings for slices in one.chunks(representation)]
-            )
-            truths = [truth.xy for one in recordings if (truth := one.truth())]
-        return cls(frames, np.concatenate(truths), SIMULATED, len(frames))
+        eyes = (
+            simulate_frames(0, index, _EYE_FRAMES, representation) for index in range(count // _EYE_FRAMES)
+        )
+        frames, truth_xy = map(np.concatenate, zip(*eyes, strict=True))
+        return cls(frames, truth_xy, SIMULATED, len(frames))
 
     @classmethod
     def for_int8(

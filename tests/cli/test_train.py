@@ -13,7 +13,8 @@ from recordings import write_dataset, write_recording
 
 from tdt_deploy import Data, Tracker, bench, export
 from tdt_deploy.metrics import accuracy
-from tdt_deploy.model.checkpoint import load_checkpoint
+from tdt_deploy.model.checkpoint import load_checkpoint, save_checkpoint
+from tdt_deploy.model.seeded import SMALL, seeded_network
 from tdt_deploy.spec import Variant
 from tdt_deploy.storage import bundled_recipes
 from tdt_deploy.training import loop
@@ -344,3 +345,11 @@ def test_bad_settings_are_refused_before_any_work(train, recipe, flags, message)
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 def test_a_missing_gpu_is_not_replaced_by_the_cpu(train):
     assert "no CUDA GPUs" in train("--device", "cuda", code=3)
+
+
+def test_a_trained_filter_that_the_recipe_drops_is_named(tmp_path, cli):
+    save_checkpoint(seeded_network(Variant(filter=True), SMALL), tmp_path / "full.pth")
+    data = write_dataset(tmp_path / "data")
+    shown = cli("train", data, "-o", tmp_path / "run", "--init", tmp_path / "full.pth", "--recipe", "cpu",
+                "--steps", 1, "--batch", 1, "--window", 4).output  # fmt: skip
+    assert "the trained filter block" in shown
