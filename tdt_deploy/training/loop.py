@@ -111,6 +111,7 @@ def fit(
             Batches(training, recipe, at, world.rank, world.processes) for at in range(len(recipe.phase))
         ]
         stepper = Stepper(network, recipe, world.device)
+        stack.callback(stepper.finish)
         fresh = History(recipe, network.architecture, dataset.identity, sum(map(len, phases)), fine_tuning)
         if world.rank == 0:
             stack.enter_context(locked(folder.path))

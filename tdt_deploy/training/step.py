@@ -1,5 +1,6 @@
 """One step of training: the loss, its gradient and the update."""
 
+import gc
 import math
 from typing import Any
 
@@ -49,10 +50,16 @@ class Stepper:
             )
 
     def start_phase(self, phase: Phase) -> None:
-        self._forward = self.form  # the last phase's wrapper must let go of the gradients
+        self.finish()  # the last phase's wrapper must let go of the gradients
         self.form.start_training(phase.frozen_stages, phase.fixed_norms)
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             self._forward = nn.parallel.DistributedDataParallel(self.form)
+
+    def finish(self) -> None:
+        """Call it before the process group ends. A DDP wrapper that outlives the group can deadlock on it."""
+        if self._forward is not self.form:
+            self._forward = self.form
+            gc.collect()
 
     def step(self, frames: Tensor, xy: Tensor, sigma_px: float, rate: float) -> Tensor:
         """Learn from frames (B, T, C, 60, 80) and labels (B, T, 2). Returns the loss before the update."""
