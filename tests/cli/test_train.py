@@ -349,7 +349,7 @@ def test_a_missing_gpu_is_not_replaced_by_the_cpu(train):
 
 def test_a_trained_filter_that_the_recipe_drops_is_named(tmp_path, cli):
     save_checkpoint(seeded_network(Variant(filter=True), SMALL), tmp_path / "full.pth")
-    data = write_dataset(tmp_path / "data")
+    data = write_dataset(tmp_path / "eyes")
     shown = cli("train", data, "-o", tmp_path / "run", "--init", tmp_path / "full.pth", "--recipe", "cpu",
                 "--steps", 1, "--batch", 1, "--window", 4).output  # fmt: skip
     assert "the trained filter block" in shown
