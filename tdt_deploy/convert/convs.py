@@ -68,6 +68,7 @@ class ConvStack:
     def each(self, x: Maps) -> Iterator[tuple[str, Maps]]:
         """The output of every convolution and pool, under its name in the ranges."""
         for index, (conv, size) in enumerate(zip(self.plan.convs, self._needed_sizes(), strict=True)):
+            self.graph.begin(conv.layer.name)
             frames, rows, columns = conv.layer.kernel
             plain = index > 0 or conv.scale is None or frames > 1 or conv.layer.stride > 1
             if not plain and self.style.first_conv == "wide pixels" and self.taps and columns <= 9:

@@ -25,14 +25,18 @@ def onnx_type(dtype: DTypeLike) -> int:
 
 
 class Graph:
-    def __init__(self, numbers: Iterator[int] | None = None) -> None:
-        self._numbers = numbers or itertools.count()
+    def __init__(self, numbers: Iterator[int] | None = None, prefix: str = "") -> None:
+        self._numbers, self._prefix = numbers or itertools.count(), prefix
         self._proto = onnx.GraphProto(name="tdtracker")
         self._constants: dict[tuple[str, tuple[int, ...], bytes], Value] = {}
 
     def body(self) -> "Graph":
         """An empty graph to nest in this one."""
-        return Graph(self._numbers)
+        return Graph(self._numbers, self._prefix)
+
+    def begin(self, layer: str) -> None:
+        """The nodes that follow are named for this layer, which is how a profile finds it."""
+        self._prefix = f"{layer}/"
 
     def input(self, name: str, dtype: DTypeLike, shape: Sequence[int]) -> Value:
         self._proto.input.append(helper.make_tensor_value_info(name, onnx_type(dtype), shape))
@@ -49,7 +53,7 @@ class Graph:
         self, count: int, kind: str, *operands: Operand, name: str | None = None, **attributes: Any
     ) -> list[Value]:
         """An operator with `count` outputs."""
-        name = name or f"{kind}_{next(self._numbers)}"
+        name = name or f"{self._prefix}{kind}_{next(self._numbers)}"
         outputs = [f"{name}_out{index}" for index in range(count)]
         attributes = {key: v._proto if isinstance(v, Graph) else v for key, v in attributes.items()}
         self._proto.node.append(

@@ -35,6 +35,7 @@ class GruNodes:
     def window(self, x: Value, frames: int) -> Value:
         """(T, B, features) to (T, B, directions × H)."""
         g, layers = self.graph, self.layers
+        g.begin("gru")
         if self.unrolled or layers.style.project_first or layers.dtype != np.float32:
             return g.concat(2, *self.recur(self.project(x), [frames] * len(self.sides)))
         y = self._operator(x, self.sides, self.input, self.input_bias, self._zeros(len(self.sides)))
@@ -42,6 +43,7 @@ class GruNodes:
 
     def project(self, x: Value) -> list[Value]:
         """(T, B, features) to the gates' inputs (T, B, 3H) of each direction."""
+        self.graph.begin("gru")
         gates = self.layers.linear(x, np.concatenate(list(self.input)), self.input_bias.ravel())
         return self.graph.split(gates, 2, [3 * self.size] * len(self.sides))
 

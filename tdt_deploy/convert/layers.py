@@ -41,6 +41,7 @@ class Layers:
     def features(self, maps: Maps, step: np.ndarray | None) -> Value:
         """The adaptive pool, a linear map: maps (T·B, C, H, W) in units of `step` to (T, B, features)."""
         g, network = self.graph, self.weights.architecture
+        g.begin("pool")
         channel, row, column = map(adaptive_pool_matrix, maps.shape, network.feature_shape)
         cells = np.kron(row, column).astype(self.dtype)
         x = self.widen(g.op("MatMul", g.reshape(maps.value, -1, len(cells)), cells))
@@ -54,6 +55,7 @@ class Layers:
     def filtered(self, x: Value) -> Value:
         """For a fixed window the FFT is a matrix, which every runtime can multiply by."""
         g = self.graph
+        g.begin("filter")
         forward, inverse = fourier_matrices()
         bins = len(forward) // 2
         spectrum = g.reshape(
@@ -73,11 +75,13 @@ class Layers:
         g, gain, shift = self.graph, self.weights["layernorm.weight"], self.weights["layernorm.bias"]
         if self.weights.architecture.filter:
             x = self.filtered(x)
+        g.begin("layernorm")
         return g.op("LayerNormalization", x, gain, shift, epsilon=spec.NORM_EPS)
 
     def heads(self, x: Value, frames: int) -> None:
         """The two heads and their decoding, which become the graph's outputs."""
         g, shape = self.graph, (self.batch, frames)
+        g.begin("heads")
         x = g.transpose(x, 1, 0, 2)
         positions, peaks = [], []
         for name, head, bins in zip(

@@ -18,6 +18,7 @@ class MambaNodes:
     def __init__(self, layers: Layers, u: Value, frames: int, valid: Value | None = None) -> None:
         g, weights, sizes = layers.graph, layers.weights, layers.weights.architecture.mamba
         assert sizes
+        g.begin("mamba")
         self.layers, self.sizes, self.u, self.frames = layers, sizes, u, frames
         self.a = -np.exp(weights[_MIXER + "A_log"]).T  # (state, inner): the long axis last, for vector units
         self.x_weight, self.z_weight = np.split(

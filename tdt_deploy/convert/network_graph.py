@@ -53,6 +53,7 @@ def network_graph(weights: Weights, manifest: Manifest, ranges: Ranges | None = 
 def _codes(layers: Layers, manifest: Manifest) -> Maps:
     """The graph's input, in the layout that the convolutions take."""
     g, representation = layers.graph, manifest.variant.representation
+    g.begin(FRAMES)
     shape = spec.frame_shape(representation)
     dtype: type[np.generic] = np.dtype(
         "float32" if manifest.float_input else spec.frame_dtype(representation)
