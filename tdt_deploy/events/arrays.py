@@ -13,6 +13,11 @@ def extremes(values: np.ndarray) -> tuple[Any, Any]:
     return values.item(values.argmin()), values.item(values.argmax())
 
 
+def ascends(values: np.ndarray) -> bool:
+    """Whether none is less than the one before it."""
+    return not np.count_nonzero(values[1:] < values[:-1])
+
+
 class Arrays:
     """Base of a dataclass whose fields all share their first axis, so that they are cut and joined as one."""
 

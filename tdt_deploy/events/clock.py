@@ -109,9 +109,7 @@ def in_order(chunks: Iterable[Events]) -> Iterator[Events]:
     held, newest_us = NO_EVENTS, None
     for chunk in filter(len, chunks):
         newest_us = check_steps(chunk.t_us, newest_us, MAX_DISORDER_US, MAX_SILENCE_US)
-        events = Events.join([held, chunk])
-        if (events.t_us[1:] < events.t_us[:-1]).any():
-            events = events[events.t_us.argsort(kind="stable")]
+        events = Events.join([held, chunk]).in_order()
         cut = max(int(events.t_us.searchsorted(newest_us - MAX_DISORDER_US)), len(events) - _MAX_HELD_EVENTS)
         held = events[cut:]
         yield events[:cut]

@@ -17,6 +17,8 @@ MAX_SIDE = 16_384
 _ASPECT_TOLERANCE = 0.01  # the DAVIS346's 346×260 is 4:3 to within a pixel
 _REACH = (0.6, 0.7)  # of 640×480, this takes in 346×260 and 320×320
 TELLING_EVENTS = 5000  # so many that stay within that reach come from a smaller sensor
+_SIGNED = {1: np.int8, 2: np.int16, 4: np.int32, 8: np.int64}
+_POLARITY_OFFSETS = np.array([0, PIXELS, 0], np.intp)  # of 0, 1 and −1
 
 
 @dataclass(frozen=True)
@@ -76,25 +78,31 @@ class Sensor:
     def _tables(self) -> list[np.ndarray]:
         """What each x and each y adds to a cell's index. Outside the crop, the sum is negative."""
         left, top, width, height = self._view
-        columns, rows = np.full(self.width, -CELLS, np.int16), np.full(self.height, -CELLS, np.int16)
+        columns, rows = np.full(self.width, -CELLS, np.intp), np.full(self.height, -CELLS, np.intp)
         columns[left : left + width] = np.arange(width) * GRID_WIDTH // width
         rows[top : top + height] = np.arange(height) * GRID_HEIGHT // height * GRID_WIDTH
         return [columns, rows]
 
     def events(self, t_us: np.ndarray, x: np.ndarray, y: np.ndarray, p: np.ndarray) -> Events:
         """One or more events on the grid, without those outside the crop."""
-        cell = _is_on(p) * np.int16(PIXELS)
-        for name, values, table in zip("xy", (x, y), self._tables, strict=True):
-            values = np.ascontiguousarray(values)
-            low, high = extremes(values)
-            if not 0 <= low <= high < len(table):
-                raise BadInput(
-                    f"An event has {name} = {high if low >= 0 else low}, which is off the {self} sensor. "
-                    "Give the sensor's true size."
-                )
-            cell += table.take(values.astype(np.intp))
+        columns, rows = self._tables
+        cell = _polarity_offset(p)
+        cell += self._look_up(columns, x, "x")
+        cell += self._look_up(rows, y, "y")
         events = Events(t_us, cell)
         return events[cell >= 0] if self.crop else events
+
+    def _look_up(self, table: np.ndarray, values: np.ndarray, name: str) -> np.ndarray:
+        # A float must be checked before its cast, which would hide a NaN. A huge integer turns negative.
+        index = values if values.dtype.kind == "f" else values.astype(np.intp)
+        low, high = extremes(index)
+        if not 0 <= low <= high < len(table):
+            low, high = extremes(values)
+            raise BadInput(
+                f"An event has {name} = {high if low >= 0 else low}, which is off the {self} sensor. "
+                "Give the sensor's true size."
+            )
+        return table.take(index.astype(np.intp, copy=False))
 
 
 SENSOR_3ET = Sensor(640, 480)
@@ -105,11 +113,13 @@ def fills(size: tuple[int, int], width: float, height: float) -> bool:
     return width > _REACH[0] * size[0] or height > _REACH[1] * size[1]
 
 
-def _is_on(p: np.ndarray) -> np.ndarray:
-    if p.dtype.kind == "b":
-        return p
-    p = p.astype(f"i{p.dtype.itemsize}" if p.dtype.kind in "iu" else float)  # an unsigned −1 has wrapped
-    low, high = extremes(p)
-    if not -1 <= low <= high <= 1:
-        raise BadInput(f"An event has polarity {high if low >= -1 else low}. Use 0/1, -1/+1 or booleans.")
-    return p > 0
+def _polarity_offset(p: np.ndarray) -> np.ndarray:
+    """What each polarity adds to a cell's index."""
+    if p.dtype.kind != "b":
+        p = p.astype(_SIGNED[p.itemsize] if p.dtype.kind in "iu" else float)  # an unsigned −1 has wrapped
+        low, high = extremes(p)
+        if not -1 <= low <= high <= 1:
+            raise BadInput(f"An event has polarity {high if low >= -1 else low}. Use 0/1, -1/+1 or booleans.")
+        if p.dtype.kind == "f":
+            p = p > 0
+    return _POLARITY_OFFSETS.take(p)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tdt_deploy.errors import BadInput
+from tdt_deploy.events.arrays import ascends
 from tdt_deploy.events.frames import NO_EVENTS, Events, Slices, build_frames
 from tdt_deploy.spec import SLICE_US, Representation
 
@@ -23,6 +24,7 @@ class Slicer:
         self._representation, self._edges = representation, edges
         self._origin_us = None if edges is None else int(edges[0])
         self._pending: list[Events] = []  # those of slice `_taken` and later
+        self._in_order = True  # if not, they still come slice by slice
         self._taken = 0
         self._open = 0
         self._open_events = 0
@@ -35,13 +37,13 @@ class Slicer:
     def push(self, events: Events, start_us: int) -> None:
         """Takes all of the events or, if it raises, none. Slices count from the first call's `start_us`."""
         origin_us = start_us if self._origin_us is None else self._origin_us
-        if not len(events):
+        t_us = events.t_us
+        if not len(t_us):
             self._origin_us = origin_us
             return
-        t_us = events.t_us
-        first, last = (int(self._index(t_us.item(end), origin_us)) for end in (0, -1))
+        first, last = int(self._index(t_us.item(0), origin_us)), int(self._index(t_us.item(-1), origin_us))
         crowded = self._open_events + len(t_us) > MAX_SLICE_EVENTS
-        if first < self._open or crowded or np.count_nonzero(t_us[1:] < t_us[:-1]):
+        if first < self._open or crowded or not ascends(t_us):
             index = self._index(t_us, origin_us)
             newest = np.maximum.accumulate(np.maximum(index, self._open))
             on_time = index == newest
@@ -49,11 +51,14 @@ class Slicer:
                 self._refuse_crowding(index[on_time])
             events, last = events[on_time], int(newest[-1])
             self.late_events += len(t_us) - len(events)
+            t_us, self._in_order = events.t_us, False
+        elif self._pending and t_us.item(0) < self._pending[-1].t_us.item(-1):
+            self._in_order = False
         self._origin_us = origin_us
         self.close(last)
-        if len(events):
+        if len(t_us):
             self._pending.append(events)
-            self._open_events += len(events) - int(events.t_us.searchsorted(self._edge(last)))
+            self._open_events += len(t_us) - int(t_us.searchsorted(self._edge(last)))
 
     def advance(self, t_us: int) -> None:
         """Close the slices that end at or before `t_us`. Time starts with the first event."""
@@ -70,11 +75,14 @@ class Slicer:
     def take(self, limit: int) -> Slices:
         """Frames for the oldest ready slices."""
         stop = min(self._taken + limit, self._open)
-        edges = self._edge(np.arange(self._taken, stop + 1, dtype=np.int64))
+        edges = [self._edge(index) for index in range(self._taken, stop + 1)]
         events = Events.join(self._pending or [NO_EVENTS])
-        cut = int(events.t_us.searchsorted(edges[-1]))
-        self._pending, self._taken = [events[cut:]] if cut < len(events) else [], stop
-        return build_frames(events[:cut], edges, self._representation)
+        if not self._in_order:
+            events, self._in_order = events.in_order(), True
+        slices = build_frames(events, edges, self._representation)
+        used = sum(slices.event_count.tolist())  # the oldest, since none is before the first edge
+        self._pending, self._taken = [events[used:]] if used < len(events.t_us) else [], stop
+        return slices
 
     def skip_silence(self) -> int:
         """Drop the empty ready slices at the front, except the last of them. Returns how many went."""
@@ -89,10 +97,10 @@ class Slicer:
             return (t_us - origin_us) // SLICE_US
         return self._edges.searchsorted(t_us, "right") - 1
 
-    def _edge(self, index: np.ndarray | int) -> Any:
+    def _edge(self, index: int) -> int:
         if self._edges is None:
             return index * SLICE_US + (self._origin_us or 0)
-        return self._edges[index]
+        return self._edges.item(index)
 
     def _refuse_crowding(self, index: np.ndarray) -> None:
         slices, counts = np.unique(index, return_counts=True)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -72,8 +73,13 @@ def find_fields(names: Sequence[str]) -> list[str]:
 
 def columns_of(events: np.ndarray) -> RawEvents:
     """The columns of a structured array."""
-    names = events.dtype.names or ()
-    return numeric([events[name] for name in ("txyp" if {*"txyp"} <= {*names} else find_fields(names))])
+    t, x, y, p = _event_fields(events.dtype.names or ())
+    return numeric((events[t], events[x], events[y], events[p]))
+
+
+@lru_cache(16)  # a camera's packets all have the same names
+def _event_fields(names: tuple[str, ...]) -> Sequence[str]:
+    return "txyp" if {*"txyp"} <= {*names} else find_fields(names)
 
 
 def numeric(columns: Sequence[np.ndarray]) -> RawEvents:

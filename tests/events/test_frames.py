@@ -74,7 +74,7 @@ def test_event_frame_counts_and_saturates():
     events = events_at([*range(200), 10_000, 10_001])
     events["x"], events["y"], events["p"] = 17, 9, 1
     events["p"][:3] = 0
-    frames = build_frames(on_grid(events), np.array([0, 10_000, 20_000, 30_000]), "event_frame").frames
+    frames = build_frames(on_grid(events), [0, 10_000, 20_000, 30_000], "event_frame").frames
     assert frames.dtype == np.uint8
     assert frames[:, :, 1, 2].tolist() == [[3, 127], [0, 2], [0, 0]]
     assert frames.sum() == 132
@@ -86,7 +86,7 @@ def test_voxel_grid_shares_each_sign_between_two_bins():
     expected = np.zeros((2, 5, 60, 80), np.float32)
     expected[0, 0, 0, 0], expected[0, :2, 0, 1], expected[0, 4, 0, 2] = 1, (-0.75, -0.25), 1
     expected[1, 0, 59, 79] = -1
-    frames = build_frames(on_grid(events), np.array([0, 10_000, 20_000]), "voxel_grid").frames
+    frames = build_frames(on_grid(events), [0, 10_000, 20_000], "voxel_grid").frames
     assert frames.dtype == np.float32
     np.testing.assert_allclose(frames * 15, expected, atol=1e-6)
 
