@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from tdt_deploy.errors import BadInput
-from tdt_deploy.events.arrays import extremes
+from tdt_deploy.events.arrays import ascends, extremes
 from tdt_deploy.events.frames import NO_EVENTS, Events
 from tdt_deploy.spec import SLICE_US
 
@@ -89,7 +89,7 @@ def check_steps(t_us: np.ndarray, newest_us: int | None, back_us: int, forward_u
     """Refuse times that jump too far from the newest before them. Returns the newest of all."""
     previous = int(t_us[0]) if newest_us is None else newest_us
     low, _, high = sorted((previous, *extremes(t_us)))
-    if high - low <= min(back_us, forward_us):
+    if high - low <= forward_us and (high - low <= back_us or (low == previous and ascends(t_us))):
         return high
     newest = np.concatenate([[previous], t_us[:-1]])
     if (t_us < newest).any():

@@ -9,6 +9,7 @@ import numpy as np
 
 from tdt_deploy.errors import BadInput, Unavailable
 from tdt_deploy.events.columns import column_order
+from tdt_deploy.events.hdf5_rows import filters_of, read_rows
 from tdt_deploy.events.source import (
     CHUNK_EVENTS,
     EventSource,
@@ -16,7 +17,6 @@ from tdt_deploy.events.source import (
     RawEvents,
     columns_of,
     find_fields,
-    in_chunks,
     numeric,
 )
 from tdt_deploy.extras import require
@@ -75,9 +75,7 @@ def _likely_events(name: str, node: h5py.HLObject) -> str | None:
 
 def _read(path: Path, names: list[str], columns: list[int], rows: slice) -> Iterator[RawEvents]:
     with h5py.File(path, "r") as file:
-        datasets = [file[name] for name in names]
-        for chunk in in_chunks(rows, len(datasets[0])):
-            parts = [data[chunk] for data in datasets]
+        for parts in zip(*(read_rows(file[name], rows) for name in names), strict=True):
             if len(parts) > 1:
                 yield numeric(parts)
             elif parts[0].dtype.names:
@@ -88,8 +86,8 @@ def _read(path: Path, names: list[str], columns: list[int], rows: slice) -> Iter
 
 def load_filters(dataset: h5py.Dataset) -> None:
     """Make the dataset's compression readable, or say what it needs."""
-    settings, path = dataset.id.get_create_plist(), dataset.file.filename
-    for code, *_ in map(settings.get_filter, range(settings.get_nfilters())):
+    path = dataset.file.filename
+    for code in filters_of(dataset):
         if code != _ECF_FILTER and not h5py.h5z.filter_avail(code):
             require("hdf5plugin", f"The compression of {path}")  # importing it registers Blosc and others
         if h5py.h5z.filter_avail(code):

@@ -70,6 +70,13 @@ def test_slight_disorder_is_sorted_across_chunks(delays, cuts):
     np.testing.assert_array_equal(result.cell, result.t_us % 4800)
 
 
+def test_packets_that_are_each_in_order_may_overlap_in_time():
+    events = events_at([0, 6000, 9000, 1000, 5000, 12_000])
+    slices, late = sliced([events[:3], events[3:]], 0)
+    np.testing.assert_array_equal(slices.frames, plain_binary_maps(events, 2))
+    assert late == 0
+
+
 def test_event_frame_counts_and_saturates():
     events = events_at([*range(200), 10_000, 10_001])
     events["x"], events["y"], events["p"] = 17, 9, 1
