@@ -24,7 +24,7 @@ def measure(setup: Setup) -> list[Row]:
         shape = {"runtime": runtime, "precision": precision, "window": setup.window}
         export(setup.checkpoint, path, calib=ranges or setup.calib, max_drift=100, **shape)
         with Tracker.open(f"onnxruntime:{path}" if runtime == "tensorrt" else path) as tracker:
-            return np.concatenate([tracker.track(recording).xy for recording in recordings])
+            return np.concatenate([tracker.track(recording).network_xy for recording in recordings])
 
     runtimes = ["onnxruntime", *["openvino"] * is_installed("openvino"), "tensorrt"]
     cases = [("onnxruntime", "fp32", None), ("tensorrt", "fp16", None)]

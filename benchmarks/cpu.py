@@ -114,7 +114,8 @@ def measure(setup: Setup) -> list[Row]:
 
     recordings = setup.data.recordings()
     xy = {
-        name: np.concatenate([Tracker(r).track(one).xy for one in recordings]) for name, r in runners.items()
+        name: np.concatenate([Tracker(r).track(one).network_xy for one in recordings])
+        for name, r in runners.items()
     }
     frames = fill_windows(next(recordings[0].windows(setup.window)).frames, 1, setup.window)
     latency = time_calls(

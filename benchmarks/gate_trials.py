@@ -143,7 +143,7 @@ def make_engines(folder: Path, runtime: str, window: int, quick: bool) -> None:
     simulate(folder / "data", recordings=1, seconds=2)
     [recording] = Data(folder / "data").recordings()
     with Tracker.open(plain) as tracker:
-        xy, truth_xy = tracker.track(recording).xy, recording.truth().xy
+        xy, truth_xy = tracker.track(recording).network_xy, recording.truth().xy
     wanted_px = accuracy(xy, truth_xy).mean_px + LOSS_PX
     shift = brentq(lambda x: accuracy(np.add(xy, [x, 0]), truth_xy).mean_px - wanted_px, 0, 1_000)
     model = onnx.load(plain)

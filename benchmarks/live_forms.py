@@ -43,7 +43,7 @@ def measure(setup: Setup) -> list[Row]:
             xy = {"whole window again": again}
             for form in FORMS:
                 with Tracker.open(engines[form, late]) as tracker:
-                    xy[form] = tracker.track(recording).xy[: len(again)]
+                    xy[form] = tracker.track(recording).network_xy[: len(again)]
             truth = recording.truth().xy[: len(again)]
             errors = {form: round(accuracy(positions, truth).mean_px, 3) for form, positions in xy.items()}
             drift = round(drift_px(xy["carried int8"], xy["carried"]), 3)

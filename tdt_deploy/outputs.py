@@ -64,8 +64,12 @@ STUDENT = Kind(
 )
 TUNED_RECIPE = Kind("a recipe from tune", (".toml",), _starts(rb"# Chosen by tdt-deploy tune"))
 TRACK = Kind("a CSV file from track", (".csv", ".txt", ""), _starts(rb"recording,frame,t_us,x,y,"))
-# The challenge's truth has the same header, but only our positions are whole numbers.
-SUBMISSION = Kind("a submission from track", TRACK.suffixes, _starts(rb"row_id,x,y\n[\d,\n]*\Z"))
+# The challenge's truth has the same header, but only ours have four decimals throughout or, if older, none.
+SUBMISSION = Kind(
+    "a submission from track",
+    TRACK.suffixes,
+    _starts(rb"row_id,x,y\n([\d,\n]*|(\d+(,\d+\.\d{4}){2}\n)+[\d,.]*)\Z"),
+)
 ACCURACY = Kind("a JSON file from score", _JSON, has_keys("frames", "p10", "mean_px"))
 RESULTS = Kind("a results file from bench", _JSON, has_keys("environment", "results"))
 COMPARISON = Kind("a JSON file from compare", _JSON, has_keys("verdict", "findings"))

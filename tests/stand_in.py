@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from tdt_deploy.decoding import decode
 from tdt_deploy.runners.base import Runner, RunOptions
-from tdt_deploy.runners.signature import checkpoint_signature
+from tdt_deploy.runners.signature import POSITIONS, checkpoint_signature
 from tdt_deploy.spec import DEFAULT_WINDOW, Variant
 
 MEMORY = DEFAULT_WINDOW + 6  # frames that a live step's state depends on
@@ -16,6 +17,11 @@ def brightest(frames):
     """(..., 2): the column and the row of each frame (..., C, 60, 80) that have the largest sum."""
     picture = frames.sum(-3, dtype=np.float32)
     return np.stack([picture.sum(-2).argmax(-1), picture.sum(-1).argmax(-1)], -1).astype(np.float32)
+
+
+def peaked(xy, height):
+    """Logits that are 0 but for `height` at the whole positions `xy` (..., 2)."""
+    return [(np.arange(bins) == xy[..., [axis]]) * np.float32(height) for axis, bins in enumerate((80, 60))]
 
 
 class StandIn(Runner):
@@ -34,8 +40,10 @@ class StandIn(Runner):
         self._cells = deque([0] * MEMORY, MEMORY)
 
     def _execute(self, frames, outputs):
-        if self.lookahead is None:
-            return [brightest(frames), np.ones(frames.shape[:2], np.float32)]
-        self._answers.append(brightest(frames))
-        self._cells.append(np.count_nonzero(frames))
-        return [self._answers[-1 - self.lookahead], np.float32([[1 + sum(self._cells) % 997 / 997]])]
+        xy, height = brightest(frames), 50
+        if self.lookahead is not None:
+            self._answers.append(xy)
+            self._cells.append(np.count_nonzero(frames))
+            xy, height = self._answers[-1 - self.lookahead], 50 + sum(self._cells) % 997 / 100
+        logits = peaked(xy, height)
+        return list(decode(*logits)) if tuple(outputs) == POSITIONS else logits

@@ -23,7 +23,9 @@ _FLAGS = (
     click.option(
         "--device", type=click.Choice(["cpu", "cuda"]), help="Where checkpoints run.  [default: cpu]"
     ),
-    click.option("--threads", type=int, metavar="N", help="CPU threads.  [default: every usable core]"),
+    click.option(
+        "--threads", type=int, metavar="N", help="CPU threads.  [default: every usable core, or 1 if live]"
+    ),
     checkpoint_flags,
 )
 

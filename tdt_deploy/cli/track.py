@@ -6,6 +6,7 @@ import click
 
 from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
 from tdt_deploy.cli.data_options import data_options
+from tdt_deploy.errors import BadInput
 from tdt_deploy.spec import MAX_THREADS
 
 if TYPE_CHECKING:
@@ -16,7 +17,12 @@ if TYPE_CHECKING:
 @click.argument("data", type=click.Path(path_type=Path))
 @click.option("--engine", required=True, metavar="FILE", help="A plan, an .onnx file or a checkpoint.")
 @click.option("-o", "--output", required=True, type=click.Path(), help="The CSV file to write.")
-@click.option("--postprocess", is_flag=True, help="Hold the position through low confidence and blinks.")
+@click.option(
+    "--postprocess/--no-postprocess",
+    default=True,
+    help="Steady the positions and hold them through blinks, or give the network's own.  [default: steady]",
+)
+@click.option("--paper-rule", is_flag=True, help="Post-process by the paper's rule instead, exactly.")
 @click.option(
     "--format",
     type=click.Choice(["table", "challenge"]),
@@ -31,10 +37,14 @@ if TYPE_CHECKING:
     help="Rows a second in the challenge's format: 20 for 2024.  [default: the labels', or 100]",
 )
 @click.option("--window", type=click.IntRange(1), help="Frames a window, for a checkpoint.  [default: 100]")
-@click.option("--threads", type=click.IntRange(1, MAX_THREADS), help="CPU threads.  [default: one per core]")
+@click.option(
+    "--threads",
+    type=click.IntRange(1, MAX_THREADS),
+    help="CPU threads.  [default: one per core, or 1 if live]",
+)
 @data_options("data")
 @checkpoint_flags
-def command(data: "Data", engine: str, output: str, **rest: Any) -> None:
+def command(data: "Data", engine: str, output: str, paper_rule: bool, **rest: Any) -> None:
     """Write the pupil's position in every frame of DATA.
 
     DATA is a recording, a recording's folder, or any folder above it.
@@ -43,11 +53,17 @@ def command(data: "Data", engine: str, output: str, **rest: Any) -> None:
     from tdt_deploy.runners.base import RunOptions
     from tdt_deploy.workflows.track import track
 
+    if paper_rule:
+        if not rest["postprocess"]:
+            raise BadInput("--paper-rule and --no-postprocess ask for different positions. Leave one out.")
+        rest["postprocess"] = "paper"
     options = RunOptions(
         **{field.name: rest.pop(field.name) for field in fields(RunOptions) if field.name in rest}
     )
     with progress_bar() as progress:
         done = track(data, engine, output, options=options, progress=progress, **rest)
     show_notes(done.notes)
+    if done.held_share is not None:
+        click.echo(f"The paper's rule held {done.held_share:.1%} of the frames at an earlier position.")
     plural = "" if done.recordings == 1 else "s"
     click.echo(f"Wrote {done.output}: {done.rows:,} positions from {done.recordings} recording{plural}.")

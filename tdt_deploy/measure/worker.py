@@ -70,7 +70,7 @@ class Worker:
         for recording in recordings:
             parts = []
             for track in Tracker(self.runner).stream(recording):
-                parts.append(track.xy)
+                parts.append(track.network_xy)
                 done += len(track)
                 self._progress(f"Tracking with {self.runner.path.name}", done, total)
             tracks.append(np.concatenate(parts).ravel().tolist())

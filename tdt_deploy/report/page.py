@@ -10,7 +10,7 @@ from tdt_deploy.dataset import Recording
 from tdt_deploy.measure.results import Results
 from tdt_deploy.measure.scoring import Tracks, Truths
 from tdt_deploy.measure.session import Measured
-from tdt_deploy.postprocess import Answer, CausalPostprocess
+from tdt_deploy.postprocess.stream import Postprocessor
 from tdt_deploy.report import figures, tables
 from tdt_deploy.report.worst import worst_frames
 
@@ -75,6 +75,5 @@ def _tracks(results: Results, truths: Truths, tracks: Sequence[Tracks]) -> Itera
 
 
 def _blinks(recording: Recording) -> np.ndarray:
-    rule = CausalPostprocess()
-    slices = (row for c in recording.chunks() for row in zip(c.event_count, c.blink_ratio, strict=True))
-    return np.array([rule(Answer((0, 0), 1, count, ratio))[1] for count, ratio in slices])
+    postprocessor = Postprocessor("binary_map")
+    return np.concatenate([postprocessor.from_events(c.frames[None]).blink[0] for c in recording.chunks()])

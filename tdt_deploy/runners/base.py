@@ -65,7 +65,8 @@ class Runner(ABC):
         self.lookahead = live.lookahead if live else None  # None unless live
         self.memory_frames = live.memory_frames if live else 0  # how far back live state reaches
         self.precision: str = manifest.precision if manifest else "unknown"
-        self.threads = options.threads or available_cpus()
+        # A tick is too short to share out: further threads cost more of a core than they save of the time.
+        self.threads = options.threads or (1 if live else available_cpus())
         self.notes: list[str] = []  # what a reader of this engine's figures should know
 
     @abstractmethod

@@ -73,6 +73,8 @@ class OnnxRuntimeRunner(Runner):
         settings.log_severity_level = 4  # errors come as exceptions
         # Workers spin between operators, but must not take cores from the caller once a call has returned.
         settings.add_session_config_entry("session.force_spinning_stop", "1")
+        if self.lookahead is not None:  # most of a tick's operators are too small to give them work
+            settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if self.device == "cpu" and self.manifest and not STYLES[self.manifest.runtime].uint8:
             # Its int8 weights would saturate the kernels of x86 without VNNI, so Q/DQ is simulated in float.
             settings.add_session_config_entry("session.disable_quant_qdq", "1")

@@ -10,7 +10,7 @@ CELLS_PER_PX = 2  # a picture has this many cells along each side of a grid pixe
 SHAPE = (spec.GRID_HEIGHT * CELLS_PER_PX, spec.GRID_WIDTH * CELLS_PER_PX)
 
 
-def _ramp(distance: np.ndarray, width: float) -> np.ndarray:
+def ramp(distance: np.ndarray, width: float) -> np.ndarray:
     """A blurred edge: 0 well before distance 0, and 1 well past it."""
     return 0.5 + 0.5 * np.tanh(distance * (1 / width))
 
@@ -19,7 +19,7 @@ def _bump(distance: np.ndarray, width: float) -> np.ndarray:
     return 1 / (1 + np.square(np.square(distance * (1 / width))))
 
 
-class _Texture:
+class Texture:
     """A sum of plane waves. It moves by any fraction of a cell, and costs one small matrix product."""
 
     def __init__(self, random: Generator, contrast: float, frequency: float, waves: int = 12) -> None:
@@ -50,8 +50,8 @@ class Eye:
         self.sclera = uniform(0.8, 1.5)
         self.iris = self.sclera * log_uniform(random, 0.15, 0.7)
         self.pupil = self.iris * uniform(0.2, 0.95)
-        self.iris_texture = _Texture(random, uniform(0, 0.12), 18)
-        self.sclera_texture = _Texture(random, uniform(0.01, 0.06), 9)
+        self.iris_texture = Texture(random, uniform(0, 0.12), 18)
+        self.sclera_texture = Texture(random, uniform(0.01, 0.06), 9)
         self.shading = uniform(0, 0.55)
 
         glints = random.integers(0, 6)
@@ -64,12 +64,12 @@ class Eye:
         self.lid_follow, self.lid_bulge = uniform(0.4, 1), uniform(0, 0.12)
         self.lid_sway = random.normal(0, 0.08)
         self.lash_length, self.lash_shade = uniform(0.04, 0.16), uniform(0.2, 0.8)
-        self.lashes = _Texture(random, uniform(0.05, 0.35), 30)
+        self.lashes = Texture(random, uniform(0.05, 0.35), 30)
         self.lower_shade = uniform(-0.2, 0.45)
         self.crease_gap, self.crease_width = uniform(0.14, 0.38), uniform(0.03, 0.08)
         self.crease_shade, self.crease_follow = uniform(0, 0.45), uniform(0.15, 0.55)
         self.skin = uniform(0.55, 1.2)
-        self.lid_texture = _Texture(random, log_uniform(random, 0.005, 0.05), 14)
+        self.lid_texture = Texture(random, log_uniform(random, 0.005, 0.05), 14)
 
         y_px, x_px = ((np.arange(size, dtype=np.float32) + 0.5) / CELLS_PER_PX for size in SHAPE)
         self.x = ((x_px - self.centre_px[0]) / self.half_width_px).astype(np.float32)
@@ -96,12 +96,12 @@ class Eye:
     def _face_slope(self, random: Generator) -> np.ndarray:
         """(2, cells): how skin, brow, nose and the headset's rim change as the head moves in x and y."""
         x, y = self.x[None, None], self.y[None, :, None]
-        patches = np.exp(_Texture(random, 0.8, 1.3)(x, y)).clip(max=4)
-        face = patches * _Texture(random, log_uniform(random, 0.004, 0.04), 20, waves=48)(x, y)
+        patches = np.exp(Texture(random, 0.8, 1.3)(x, y)).clip(max=4)
+        face = patches * Texture(random, log_uniform(random, 0.004, 0.04), 20, waves=48)(x, y)
         for _ in range(random.integers(0, 4)):
             radius = np.hypot(x - random.normal(0, 0.2), (y - random.normal(0, 0.2)) * random.uniform(0.3, 1))
-            side = _ramp(x * random.normal() + y * random.normal(0, 0.5) - 0.8, 0.3)
-            face += random.normal(0, 0.7) * side * _ramp(radius - random.uniform(1.2, 2.4), 2 * self.blur)
+            side = ramp(x * random.normal() + y * random.normal(0, 0.5) - 0.8, 0.3)
+            face += random.normal(0, 0.7) * side * ramp(radius - random.uniform(1.2, 2.4), 2 * self.blur)
         down, across = np.gradient(face[0], 1 / CELLS_PER_PX / self.half_width_px)
         return -np.stack([across.ravel(), down.ravel()]).astype(np.float32)
 
@@ -113,9 +113,9 @@ class Eye:
         narrow = 1 - np.square(gaze / self.ball_radius).clip(max=0.7)
         radius = np.sqrt(dx**2 / narrow[0] + dy**2 / (narrow[1] * self.iris_aspect**2))
         iris = self.iris * (1 + self.iris_texture(dx, dy))
-        iris += (self.pupil - iris) * _ramp(self.pupil_radius * dilation - radius, self.blur)
+        iris += (self.pupil - iris) * ramp(self.pupil_radius * dilation - radius, self.blur)
         light = (1 + self.sclera_texture(dx, dy)) * (self.sclera * (1 - self.shading * (x**2).clip(max=1)))
-        light += (iris - light) * _ramp(self.iris_radius - radius, self.limbus)
+        light += (iris - light) * ramp(self.iris_radius - radius, self.limbus)
         slip = gaze * (1 - self.glint_follow)
         across = _bump((dx + slip[0] - self.glint_xy[0]) / self.glint_size[0], 1)
         down = _bump((dy + slip[1] - self.glint_xy[1].T) / self.glint_size[1].T, 1)
@@ -126,7 +126,7 @@ class Eye:
     ) -> np.ndarray:
         """Cover the ball with lids, lashes and a crease, all of which follow the gaze up and down."""
         arch = (1 - x**2).clip(min=0) * (1 + self.skew * x)
-        extent = _ramp(0.95 - abs(x), 0.15)
+        extent = ramp(0.95 - abs(x), 0.15)
         bulge = self.lid_bulge * _bump(x - gaze[0], 0.45)  # the cornea lifts the lid
         lower = self.tilt * x + arch * (self.lower + 0.3 * self.lid_follow * gaze[1] - 0.06 * closure)
         resting = self.tilt * x - arch * self.upper
@@ -138,7 +138,7 @@ class Eye:
         below_upper, below_lower = y - upper, y - lower
         skin = 1 + self.lid_texture(x, y - 0.6 * fall) * (arch * _bump(y + 0.35, 0.45))
         skin *= self.skin - (self.skin * self.crease_shade * extent) * _bump(y - crease, self.crease_width)
-        opening = _ramp(np.minimum(below_upper, -below_lower), self.blur) * (4 * arch).clip(max=1)
+        opening = ramp(np.minimum(below_upper, -below_lower), self.blur) * (4 * arch).clip(max=1)
         light = skin + (light - skin) * opening
         light *= 1 - (self.lower_shade * extent) * _bump(below_lower - 0.04, 0.04)
         # Lashes point up from an open lid and down from a shut one.

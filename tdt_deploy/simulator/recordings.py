@@ -86,11 +86,18 @@ def simulate_frames(
 ) -> tuple[np.ndarray, np.ndarray]:
     """That recording's frames and its positions on the grid, with no file between."""
     labels, pieces = simulate_recording(seed, index, slices)
-    t_us, *rest = (column.astype(np.int64) for column in columns_of(np.concatenate(list(pieces))))
+    return frames_of(np.concatenate(list(pieces)), slices, representation), SENSOR_3ET.to_grid(labels[:, :2])
+
+
+def frames_of(
+    events: np.ndarray, slices: int, representation: spec.Representation = "binary_map"
+) -> np.ndarray:
+    """The first `slices` frames of a simulated camera's events."""
+    t_us, *rest = (column.astype(np.int64) for column in columns_of(events))
     slicer = Slicer(representation)
     slicer.push(SENSOR_3ET.events(t_us, *rest), int(t_us[0]))
     slicer.close(slices)
-    return slicer.take(slices).frames, SENSOR_3ET.to_grid(labels[:, :2])
+    return slicer.take(slices).frames
 
 
 def _write(folder: Path, labels: np.ndarray, pieces: Iterator[np.ndarray]) -> None:

@@ -15,7 +15,7 @@ from tdt_deploy.events.sensor import Sensor
 from tdt_deploy.events.slicer import Slicer
 from tdt_deploy.events.source import columns_of
 from tdt_deploy.files import PathLike
-from tdt_deploy.postprocess import Answer, CausalPostprocess
+from tdt_deploy.postprocess.stream import Postprocessor, check_choice
 from tdt_deploy.runners.base import Runner, RunOptions
 from tdt_deploy.runners.open import open_runner
 from tdt_deploy.tracking.assumptions import Assumptions
@@ -34,7 +34,8 @@ class Position:
     sensor_x: float
     sensor_y: float
     confidence: float
-    blink: bool
+    blink: bool  # the lid is shut
+    valid: bool  # an eye has been found, and is still there
 
 
 class LiveTracker:
@@ -48,11 +49,17 @@ class LiveTracker:
         self,
         runner: Runner,
         sensor: Sensor | tuple[int, int] | None = None,
-        postprocess: bool = False,
+        postprocess: bool = True,
         time_unit: clock.TimeUnit | None = None,
     ) -> None:
         if runner.lookahead is None:
             raise BadInput(f"{runner.path} is not a live engine. Make one with: tdt-deploy export --live")
+        check_choice(postprocess)
+        if isinstance(postprocess, str):
+            raise BadInput(
+                "The paper's rule reads ahead, so it is for whole recordings: use Tracker.track, or "
+                "postprocess=True."
+            )
         if time_unit not in (None, *get_args(clock.TimeUnit)):
             raise BadInput(f"time_unit is {time_unit!r}. Choose from: {', '.join(get_args(clock.TimeUnit))}.")
         self.runner, self.lookahead = runner, runner.lookahead
@@ -60,9 +67,11 @@ class LiveTracker:
         self._unit: clock.TimeUnit = time_unit or "us"
         self._assumed = Assumptions(self.sensor, size=sensor is None, unit=time_unit is None)
         self._closed = False
-        self._hold = postprocess
-        self._empty = runner.signature.frames.zeros()
-        Stream(runner).run(self._empty)  # a runtime's first call is slow: keep it out of the stream
+        self._postprocessed = postprocess
+        frame = (1, 1, *spec.frame_shape(runner.representation))
+        self._empty = np.zeros(frame, spec.frame_dtype(runner.representation))
+        # A runtime's first call is slow: keep it out of the stream.
+        Postprocessor(runner.representation)(self._empty, *Stream(runner).logits(self._empty))
         self.reset()
 
     @classmethod
@@ -70,7 +79,7 @@ class LiveTracker:
         cls,
         engine: PathLike,
         sensor: Sensor | tuple[int, int] | None = None,
-        postprocess: bool = False,
+        postprocess: bool = True,
         options: RunOptions = RunOptions(),
         time_unit: clock.TimeUnit | None = None,
     ) -> "LiveTracker":
@@ -87,8 +96,8 @@ class LiveTracker:
         self.ticks = 0  # calls of the network in this stream
         self.stage_ms = dict.fromkeys(STAGES, 0.0)  # where the last push, advance or flush spent its time
         self._slicer = Slicer(self.runner.representation)
-        self._postprocess = CausalPostprocess()
-        self._unanswered: deque[tuple[int, int, float]] = deque()  # each slice's start, events, blink ratio
+        self._postprocessor = Postprocessor(self.runner.representation)
+        self._unanswered: deque[tuple[int, np.ndarray]] = deque()  # each slice's start and frame
         self._newest_us: int | None = None
         self._silent_ticks = 0
         self._ended = False
@@ -153,27 +162,31 @@ class LiveTracker:
         while self._slicer.ready:
             if self._silent_ticks >= self.runner.memory_frames and (skipped := self._slicer.skip_silence()):
                 # The slices that wait for an answer are empty too, and stand in for the last ones skipped.
-                self._unanswered = deque((t + skipped * spec.SLICE_US, n, r) for t, n, r in self._unanswered)
+                self._unanswered = deque(
+                    (t + skipped * spec.SLICE_US, frame) for t, frame in self._unanswered
+                )
+                self._postprocessor.pass_silence(skipped)
             slices = self._slicer.take(1)
-            count = slices.event_count.item()
-            self._silent_ticks = 0 if count else self._silent_ticks + 1
-            self._unanswered.append((slices.t_us.item(), count, slices.blink_ratio.item()))
-            positions += self._tick(slices.frames[None])
+            self._silent_ticks = 0 if slices.event_count.item() else self._silent_ticks + 1
+            frame = slices.frames[None]
+            self._unanswered.append((slices.t_us.item(), frame))
+            positions += self._tick(frame)
         self._lap("framing")
         return positions
 
     def _tick(self, frames: np.ndarray) -> list[Position]:
         self._lap("framing")
-        xy, confidence = self._stream.run(frames)
+        logits = self._stream.logits(frames)
         self._lap("network")
         self.ticks += 1
         if self.ticks <= self.lookahead:
             return []
-        t_us, count, ratio = self._unanswered.popleft()
-        answer = Answer((xy.item(0), xy.item(1)), confidence.item(), count, ratio)
-        held, blink = self._postprocess(answer)
-        x, y = held if self._hold else answer.xy
-        position = Position(t_us, x, y, *self.sensor.from_grid(x, y), answer.confidence, blink)
+        t_us, frame = self._unanswered.popleft()
+        xy, network_xy, confidence, blink, valid = self._postprocessor(frame, *logits)
+        x, y = (xy if self._postprocessed else network_xy).ravel().tolist()
+        position = Position(
+            t_us, x, y, *self.sensor.from_grid(x, y), confidence.item(), blink.item(), valid.item()
+        )
         self._lap("decoding")
         return [position]
 

@@ -1,8 +1,8 @@
 """Positions as CSV: our own table, the challenge's `row_id,x,y`, and the authors', with its truth."""
 
 import csv
+import io
 import itertools
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TextIO
@@ -19,9 +19,11 @@ Format = Literal["table", "challenge"]
 
 MAX_BYTES = 1 << 30
 _HEADERS = {
-    "table": ("recording", "frame", "t_us", "x", "y", "sensor_x", "sensor_y", "confidence"),
+    "table": ("recording", "frame", "t_us", "x", "y", "sensor_x", "sensor_y", "confidence", "blink", "valid"),
     "challenge": ("row_id", "x", "y"),
 }
+# For a file that has lost its header. Earlier releases' tables end before `blink`.
+_NAMES_BY_WIDTH = {2: ("x", "y"), 3: _HEADERS["challenge"], 8: _HEADERS["table"][:8], 10: _HEADERS["table"]}
 
 
 def csv_name(name: str) -> str:
@@ -33,29 +35,29 @@ def csv_name(name: str) -> str:
 class PredictionWriter:
     def __init__(self, file: TextIO, format: Format) -> None:
         self.rows = 0
-        self._format, self._writer = format, csv.writer(file, lineterminator="\n")
-        self._writer.writerow(_HEADERS[format])
+        self._format, self._file = format, file
+        file.write(",".join(_HEADERS[format]) + "\n")
 
     def write(self, recording: Recording, first_frame: int, track: Track, stride: int) -> None:
         """The challenge's format has one row in `stride` frames."""
-        columns: tuple[Iterable[object], ...]
         if self._format == "challenge":
             track = track[-first_frame % stride :: stride]
-            columns = (itertools.count(self.rows), *_decimals(*track.xy.T))
+            # Always four decimals, by which `outputs.SUBMISSION` tells the file from the challenge's truth.
+            row, first, columns = "%d,%.4f,%.4f\n", self.rows, [*track.xy.T]
         else:
             x, y = track.xy.T.astype(np.float64)
-            columns = (
-                itertools.repeat(csv_name(recording.name)),
-                itertools.count(first_frame),
-                track.t_us.tolist(),
-                *_decimals(x, y, *recording.sensor.from_grid(x, y), track.confidence),
-            )
-        self._writer.writerows(zip(*columns, strict=False))
+            row = _cell(csv_name(recording.name)).replace("%", "%%") + ",%d,%d" + 5 * ",%.7g" + ",%d,%d\n"
+            first, sensor_xy = first_frame, recording.sensor.from_grid(x, y)
+            columns = [track.t_us, x, y, *sensor_xy, track.confidence, track.blink, track.valid]
+        values = zip(itertools.count(first), *(column.tolist() for column in columns))
+        self._file.write("".join([row % cells for cells in values]))
         self.rows += len(track)
 
 
-def _decimals(*columns: np.ndarray) -> list[list[str]]:
-    return [[f"{value:.7g}" for value in column.tolist()] for column in columns]
+def _cell(text: str) -> str:
+    """In quotes, if it needs them."""
+    csv.writer(buffer := io.StringIO(), lineterminator="").writerow([text])
+    return buffer.getvalue()
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,7 @@ def read_predictions(path: Path, is_truth: bool = False) -> Predictions:
     """A file of truth has the same forms, and NaN where a frame has no label."""
     what = "truth file" if is_truth else "prediction file"
     table = TextTable(existing_file(path, what, MAX_BYTES), what, gaps=True)
-    names = table.names or {2: ["x", "y"], 3: _HEADERS["challenge"], 8: _HEADERS["table"]}.get(
-        len(table.first_row), []
-    )
+    names = table.names or _NAMES_BY_WIDTH.get(len(table.first_row), ())
     if not {"x", "y"} <= {*names}:
         raise table.error(f"needs columns named x and y, and has: {', '.join(names)[:200] or 'no header'}")
     counter = "frame" if "frame" in names else "row_id"

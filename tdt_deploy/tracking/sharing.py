@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from tdt_deploy.errors import BadInput
-from tdt_deploy.runners.base import Positions, Runner
+from tdt_deploy.runners.base import Runner
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Stream:
                 "Finish one stream before the next begins, or open the engine once for each."
             )
 
-    def run(self, frames: np.ndarray) -> Positions:
+    def logits(self, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         with self._use.lock:
             self.check()
-            return self._runner.run(frames)
+            return self._runner.logits(frames)

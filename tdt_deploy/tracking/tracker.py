@@ -3,7 +3,7 @@
 import itertools
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,10 +12,13 @@ from tdt_deploy.errors import BadInput
 from tdt_deploy.events.arrays import Arrays
 from tdt_deploy.events.frames import Slices
 from tdt_deploy.files import PathLike
-from tdt_deploy.postprocess import Answer, CausalPostprocess, postprocess
+from tdt_deploy.postprocess.paper import paper_rule
+from tdt_deploy.postprocess.stream import Postprocess, Postprocessor, check_choice
 from tdt_deploy.runners.base import Runner, RunOptions
 from tdt_deploy.runners.open import open_runner
 from tdt_deploy.tracking.sharing import Stream, lock_of
+
+_Answered = tuple[Slices, np.ndarray, np.ndarray]  # with their logits, (N, 80) and (N, 60)
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,14 @@ class Track(Arrays):
     t_us: np.ndarray  # (N,) int64: the slice's start, on the recording's clock
     event_count: np.ndarray  # (N,) int64
     blink_ratio: np.ndarray  # (N,) float64
+    blink: np.ndarray  # (N,) bool: the lid is shut
+    valid: np.ndarray  # (N,) bool: an eye has been found, and is still there
+    network_xy: np.ndarray  # (N, 2) float32: the network's own positions, whatever `postprocess` is
+
+
+@dataclass(frozen=True)
+class PaperTrack(Track):
+    held: np.ndarray  # (N,) bool: the paper's rule put an earlier position here
 
 
 def fill_windows(frames: np.ndarray, batch: int, window: int) -> np.ndarray:
@@ -46,28 +57,49 @@ class Tracker:
     def open(cls, engine: PathLike, options: RunOptions = RunOptions()) -> "Tracker":
         return cls(open_runner(engine, options))
 
-    def track(self, recording: Recording | Data | PathLike, postprocess: bool = False) -> Track:
-        """With a live engine, `postprocess` is the causal form, as `LiveTracker` has it."""
+    def track(self, recording: Recording | Data | PathLike, postprocess: Postprocess = True) -> Track:
+        """`postprocess` chooses only `xy`: False gives the network's own, and "paper" the paper's rule."""
         with self._lock:
-            return Track.join(list(self.stream(recording, postprocess)))
+            parts = list(self.stream(recording, postprocess))
+        return type(parts[0]).join(parts)
 
-    def stream(self, recording: Recording | Data | PathLike, postprocess: bool = False) -> Iterator[Track]:
+    def stream(
+        self, recording: Recording | Data | PathLike, postprocess: Postprocess = True
+    ) -> Iterator[Track]:
         """`track` a piece at a time, in memory that does not grow with the recording.
 
         A live engine has one state, so its stream raises `BadInput` once another has begun.
         """
-        live = self.runner.lookahead is not None
-        parts = (self._by_tick if live else self._by_window)(_only_recording(recording))
-        return _postprocessed(parts, live) if postprocess else parts
+        check_choice(postprocess)
+        answer = self._by_window if self.runner.lookahead is None else self._by_tick
+        parts = self._tracks(answer(_only_recording(recording)), bool(postprocess))
+        return _by_paper_rule(parts) if postprocess == "paper" else parts
 
-    def _by_window(self, recording: Recording) -> Iterator[Track]:
+    def _tracks(self, answered: Iterator[_Answered], postprocessed: bool) -> Iterator[Track]:
+        postprocessor = Postprocessor(self.runner.representation)
+        for slices, logits_x, logits_y in answered:
+            answers = postprocessor(slices.frames[None], logits_x[None], logits_y[None])
+            xy, network_xy, confidence, blink, valid = (column[0] for column in answers)
+            yield Track(
+                xy if postprocessed else network_xy.copy(),
+                confidence,
+                slices.t_us,
+                slices.event_count,
+                slices.blink_ratio,
+                blink,
+                valid,
+                network_xy,
+            )
+
+    def _by_window(self, recording: Recording) -> Iterator[_Answered]:
         runner = self.runner
         for slices in recording.windows(runner.batch * runner.window, runner.representation):
             with self._lock:
-                xy, confidence = runner.run(fill_windows(slices.frames, runner.batch, runner.window))
-            yield _track(xy.reshape(-1, 2)[: len(slices)], confidence.ravel()[: len(slices)], slices)
+                logits = runner.logits(fill_windows(slices.frames, runner.batch, runner.window))
+            x, y = (head.reshape(-1, head.shape[-1])[: len(slices)] for head in logits)
+            yield slices, x, y
 
-    def _by_tick(self, recording: Recording) -> Iterator[Track]:
+    def _by_tick(self, recording: Recording) -> Iterator[_Answered]:
         """Each answer belongs to an earlier frame. Empty frames after the last bring out the rest."""
         runner, lookahead = self.runner, self.runner.lookahead or 0
         waiting: deque[Slices] = deque()
@@ -78,11 +110,11 @@ class Tracker:
                 yield from slices.frames[:, None, None]
             yield from itertools.repeat(runner.signature.frames.zeros(), lookahead)
 
-        answers = itertools.islice(map(Stream(runner).run, inputs()), lookahead, None)
+        answers = itertools.islice(map(Stream(runner).logits, inputs()), lookahead, None)
         for first in answers:
             slices = waiting.popleft()
-            xy, confidence = zip(first, *itertools.islice(answers, len(slices) - 1), strict=True)
-            yield _track(np.concatenate(xy)[:, 0], np.concatenate(confidence)[:, 0], slices)
+            x, y = zip(first, *itertools.islice(answers, len(slices) - 1), strict=True)
+            yield slices, np.concatenate(x)[:, 0], np.concatenate(y)[:, 0]
 
     def close(self) -> None:
         with self._lock:
@@ -95,23 +127,13 @@ class Tracker:
         self.close()
 
 
-def _track(xy: np.ndarray, confidence: np.ndarray, slices: Slices) -> Track:
-    return Track(xy, confidence, slices.t_us, slices.event_count, slices.blink_ratio)
-
-
-def _postprocessed(parts: Iterator[Track], causal: bool) -> Iterator[Track]:
+def _by_paper_rule(parts: Iterator[Track]) -> Iterator[Track]:
     parts, ahead = itertools.tee(parts)
-    answers = (
-        Answer(*row)
-        for part in ahead
-        for row in zip(
-            *(column.tolist() for column in (part.xy, part.confidence, part.event_count, part.blink_ratio)),
-            strict=True,
-        )
-    )
-    held = (xy for xy, _ in map(CausalPostprocess(), answers)) if causal else postprocess(answers)
+    rows = (np.column_stack([part.network_xy, part.confidence, part.blink_ratio]).tolist() for part in ahead)
+    points = paper_rule(itertools.chain.from_iterable(rows))
     for part in parts:
-        yield replace(part, xy=np.array(list(itertools.islice(held, len(part))), np.float32))
+        ruled = np.array(list(itertools.islice(points, len(part))), np.float32)
+        yield PaperTrack(**vars(part) | {"xy": ruled[:, :2]}, held=ruled[:, 2] > 0)
 
 
 def _only_recording(recording: Recording | Data | PathLike) -> Recording:

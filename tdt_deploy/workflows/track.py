@@ -8,11 +8,12 @@ from tdt_deploy.dataset.labels import STRIDE_20_HZ
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike, atomic_path
 from tdt_deploy.outputs import SUBMISSION, TRACK, check_output
+from tdt_deploy.postprocess.stream import Postprocess
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.open import engine_files
 from tdt_deploy.spec import Progress, no_progress
 from tdt_deploy.tracking.predictions import Format, PredictionWriter
-from tdt_deploy.tracking.tracker import Tracker
+from tdt_deploy.tracking.tracker import PaperTrack, Tracker
 
 _STRIDES = {100: 1, 20: STRIDE_20_HZ}
 
@@ -23,6 +24,7 @@ class Tracked:
     recordings: int
     rows: int
     notes: tuple[str, ...]
+    held_share: float | None  # of the frames, by the paper's rule if that was asked for
 
 
 def track(
@@ -30,7 +32,7 @@ def track(
     engine: PathLike,
     output: PathLike,
     *,
-    postprocess: bool = False,
+    postprocess: Postprocess = True,
     format: Format = "table",
     rate_hz: int | None = None,
     options: RunOptions = RunOptions(),
@@ -46,7 +48,8 @@ def track(
     for recording in recordings:  # a missing flag or label shows now, not after an hour of other recordings
         progress(f"Opening {recording.name}", 0, None)
         recording.check()
-    total, done = sum(recording.frame_count for recording in recordings), 0
+    total, done, held = sum(recording.frame_count for recording in recordings), 0, 0
+    no_eye = []
     with (
         Tracker.open(engine, options) as tracker,
         atomic_path(output) as scratch,
@@ -57,11 +60,20 @@ def track(
             raise BadInput(f"{runner.path} has a fixed window of {runner.window}. Leave out --window.")
         writer = PredictionWriter(file, format)
         for recording in recordings:
-            frame = 0
+            frame = valid = 0
             for part in tracker.stream(recording, postprocess):
                 writer.write(recording, frame, part, _STRIDES[rate_hz] if rate_hz else recording.label_stride)
-                frame += len(part)
+                frame, valid = frame + len(part), valid + int(part.valid.sum())
+                if isinstance(part, PaperTrack):
+                    held += int(part.held.sum())
                 progress(f"Tracking {recording.name}", done + frame, total)
             done += frame
-    notes = (*runner.notes, *(note for recording in recordings for note in recording.notes()))
-    return Tracked(output, len(recordings), writer.rows, notes)
+            if valid < frame / 2:
+                no_eye.append(
+                    f"No eye was found in {1 - valid / frame:.0%} of the frames of {recording.name}, whose "
+                    "positions mean nothing there. Check that the camera sees one upright eye, and --crop."
+                )
+    notes = (*runner.notes, *(note for recording in recordings for note in recording.notes()), *no_eye)
+    return Tracked(
+        output, len(recordings), writer.rows, notes, held / total if postprocess == "paper" else None
+    )

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import subprocess
 import sys
 
@@ -25,11 +26,11 @@ def data(tmp_path):
 
 @pytest.fixture
 def track(cli, tmp_path, monkeypatch):
-    """`track` with the stand-in engine. Returns the output's path."""
+    """`track` with the stand-in engine, by default its own positions. Returns the output's path."""
     monkeypatch.setattr("tdt_deploy.tracking.tracker.open_runner", lambda *_: StandIn(window=8))
 
     def run(data, *flags):
-        cli("track", data, "--engine", "stand-in", "-o", tmp_path / "out.csv", *flags)
+        cli("track", data, "--engine", "stand-in", "-o", tmp_path / "out.csv", "--no-postprocess", *flags)
         return tmp_path / "out.csv"
 
     return run
@@ -47,8 +48,9 @@ def score(cli, tmp_path):
 def test_the_table_has_a_row_per_frame(track, data):
     header, *rows = track(data).read_text().splitlines()
     x, y = brightest(plain_binary_maps(make_events(30, 1), 30))[29].astype(int)
-    assert header == "recording,frame,t_us,x,y,sensor_x,sensor_y,confidence"
-    assert (len(rows), rows[-1]) == (60, f"2_1,29,290000,{x},{y},{8 * x},{8 * y},1")
+    assert header == "recording,frame,t_us,x,y,sensor_x,sensor_y,confidence,blink,valid"
+    assert len(rows) == 60
+    assert re.fullmatch(rf"2_1,29,290000,{x},{y},{8 * x},{8 * y},0\.1931\d+,0,[01]", rows[-1])
 
 
 @pytest.mark.parametrize("format", ["table", "challenge"])
@@ -159,7 +161,7 @@ def test_the_flags_of_data(cli, track, tmp_path):
     np.save(tmp_path / "wide.npy", events)
     path = track(tmp_path / "wide.npy", "--sensor", "1280x720", "--crop", "640x480+100+0", "--time-unit", "s")
     x, y = brightest(plain_binary_maps(make_events(), 30))[0].astype(int)
-    assert path.read_text().splitlines()[1] == f"wide,0,0,{x},{y},{100 + 8 * x},{8 * y},1"
+    assert path.read_text().splitlines()[1].startswith(f"wide,0,0,{x},{y},{100 + 8 * x},{8 * y},")
     assert "like 640x480" in cli("score", path, "--sensor", "vga", code=2).output
     assert "needs --truth" in cli("score", path, "--stretch", code=2).output
 
@@ -173,7 +175,7 @@ def test_the_authors_file_gives_the_authors_figures(score, shared):
 @pytest.mark.slow
 def test_a_real_recording_gives_the_authors_positions(event_data, golden, golden_outputs):
     with Tracker.open(golden / "checkpoint.pth") as tracker:
-        track = tracker.track(event_data / "test" / "5_2")
+        track = tracker.track(event_data / "test" / "5_2", postprocess=False)
     np.testing.assert_array_equal(track.xy, golden_outputs["t100_xy"])
     np.testing.assert_allclose(track.confidence, golden_outputs["t100_confidence"], atol=1e-4)
 

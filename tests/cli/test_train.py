@@ -83,7 +83,7 @@ def test_it_learns_and_reports_what_tracking_the_best_checkpoint_scores(train):
     output = train(*flags, recipe="learn.toml")
     assert "on 6 recordings" in output and "p10" in output
     [held_out] = Data("data/2_1").recordings()
-    scored = accuracy(Tracker.open("run/best.pth").track(held_out).xy, held_out.truth().xy)
+    scored = accuracy(Tracker.open("run/best.pth").track(held_out).network_xy, held_out.truth().xy)
     assert scored.mean_px == pytest.approx(
         min(row["accuracy"]["mean_px"] for row in reports("run")), abs=0.05
     )

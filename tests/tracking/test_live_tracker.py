@@ -25,7 +25,7 @@ def later(events, by_us):
 
 @pytest.mark.parametrize("lookahead", [0, 3, 25])
 def test_each_frame_gets_its_own_answer_once(lookahead):
-    positions = run([later(EVENTS, 777)], lookahead)
+    positions = run([later(EVENTS, 777)], lookahead, postprocess=False)
     assert [p.t_us for p in positions] == list(range(777, 200_000, 10_000))
     assert [[p.x, p.y] for p in positions] == brightest(plain_binary_maps(EVENTS, 20)).tolist()
     assert all((p.sensor_x, p.sensor_y) == (8 * p.x, 8 * p.y) for p in positions)
@@ -103,6 +103,9 @@ def test_a_bad_packet_is_named_and_leaves_no_trace(field, value, message):
 def test_misuse_is_explained():
     with pytest.raises(BadInput, match="export --live"):
         LiveTracker(StandIn())
+    for choice, message in (("paper", "whole recordings"), ("on", "Choose from")):
+        with pytest.raises(BadInput, match=message):
+            LiveTracker(StandIn(lookahead=0), postprocess=choice)
     tracker = LiveTracker(StandIn(lookahead=0))
     floats = EVENTS.astype([(field, float) for field in "txyp"])
     for packet, message in ((np.zeros((5, 4)), "no fields"), ([1], "list"), (floats, "floats")):
@@ -175,17 +178,6 @@ def test_a_cameras_buffer_may_be_reused_after_push():
     assert positions + tracker.flush() == run([EVENTS[:200]])
 
 
-def test_a_blink_is_flagged_and_held_but_a_still_eye_is_not():
-    events = make_events(12, per_slice=400)
-    frame = events["t"] // 10_000
-    events["y"][(frame == 3) | (frame == 9)] = 400
-    events = events[(frame != 9) | (np.arange(len(events)) % 40 == 0)]
-    plain, held = run([events]), run([events], postprocess=True)
-    assert [i for i, p in enumerate(plain) if p.blink] == [3, 4, 5]
-    assert [(p.x, p.y) for p in held] == [(plain[i].x, plain[i].y) for i in (0, 1, 2, 2, 2, 2, *range(6, 12))]
-    assert plain[3].y == 50
-
-
 @pytest.mark.parametrize("lookahead", [0, 3])
 def test_a_replay_is_one_tick_a_packet_and_agrees_with_track(tmp_path, lookahead):
     events = make_events(140, per_slice=30)
@@ -197,8 +189,10 @@ def test_a_replay_is_one_tick_a_packet_and_agrees_with_track(tmp_path, lookahead
         assert tracker.ticks == tick
     positions += tracker.flush()
     track = Tracker(StandIn(lookahead=lookahead)).track(recording)
-    np.testing.assert_array_equal(
-        [(p.t_us, p.x, p.y, p.confidence) for p in positions], np.c_[track.t_us, track.xy, track.confidence]
+    np.testing.assert_allclose(
+        [(p.t_us, p.x, p.y, p.confidence, p.blink, p.valid) for p in positions],
+        np.c_[track.t_us, track.xy, track.confidence, track.blink, track.valid],
+        atol=1e-4,
     )
 
 

@@ -10,13 +10,12 @@ from stand_in import StandIn, brightest
 
 from tdt_deploy import BadInput, Tracker
 from tdt_deploy.metrics import accuracy, drift_px
-from tdt_deploy.postprocess import Answer, postprocess
+from tdt_deploy.postprocess.paper import paper_rule
 from tdt_deploy.tracking.tracker import fill_windows
 
 
 def held(xy, confidence, ratio):
-    answers = (Answer(tuple(point), c, 0, r) for point, c, r in zip(xy, confidence, ratio, strict=True))
-    return np.array(list(postprocess(answers)))
+    return np.array(list(paper_rule(np.c_[xy, confidence, ratio].tolist())))[:, :2]
 
 
 @pytest.mark.parametrize(
@@ -26,7 +25,7 @@ def held(xy, confidence, ratio):
 def test_every_kind_of_engine_gives_one_row_per_frame(tmp_path, shape, frames):
     events = make_events(frames, per_slice=30)
     track = Tracker(StandIn(**shape)).track(write_recording(tmp_path, frames=frames, events=events))
-    np.testing.assert_array_equal(track.xy, brightest(plain_binary_maps(events, frames)))
+    np.testing.assert_array_equal(track.network_xy, brightest(plain_binary_maps(events, frames)))
     np.testing.assert_array_equal(track.t_us, 10_000 * np.arange(frames))
 
 
@@ -63,16 +62,17 @@ def test_threads_take_turns(tmp_path):
     np.testing.assert_equal([*map(vars, tracks)], [vars(tracker.track(folder)) for folder in folders])
 
 
-def test_postprocessing_reaches_across_windows(tmp_path):
+def test_the_papers_rule_reaches_across_windows(tmp_path):
     events = make_events(12)
     events["y"][events["t"] // 10_000 == 5] = 400
     tracker, folder = Tracker(StandIn(window=2)), write_recording(tmp_path, frames=12, events=events)
-    plain = tracker.track(folder).xy
-    np.testing.assert_array_equal(tracker.track(folder, True).xy, plain[[0, 1, *[2] * 6, 8, 9, 10, 11]])
+    plain, ruled = tracker.track(folder, False), tracker.track(folder, "paper")
+    np.testing.assert_array_equal(ruled.xy, plain.xy[[0, 1, *[2] * 6, 8, 9, 10, 11]])
+    assert np.flatnonzero(ruled.held).tolist() == [3, 4, 5, 6, 7]
 
 
 @given(st.lists(st.tuples(st.sampled_from([0.49, 0.5]), st.sampled_from([0.0, *[0.09] * 6])), min_size=1))
-def test_postprocessing_is_the_rule_as_the_paper_states_it(rows):
+def test_the_papers_rule_is_as_the_paper_states_it(rows):
     confidence, ratio = np.transpose(rows)
     xy = np.arange(2.0 * len(rows)).reshape(-1, 2)
     expected = xy.copy()
@@ -84,7 +84,7 @@ def test_postprocessing_is_the_rule_as_the_paper_states_it(rows):
     np.testing.assert_array_equal(held(xy, confidence, ratio), expected)
 
 
-def test_postprocessing_gives_the_authors_rows(shared):
+def test_the_papers_rule_gives_the_authors_rows(shared):
     raw, done = (
         np.genfromtxt(shared / "data" / "tdtracker_submission" / name, delimiter=",", names=True)
         for name in ("submission.csv", "submission_postprocess.csv")

@@ -96,7 +96,7 @@ def test_with_no_labels_a_student_learns_its_teachers_positions(tmp_path, quick,
     done = compress("demo", eye, tmp_path / "a.safetensors", max_loss=99, **quick)
     assert done.student.accuracy is None and done.student.multiply_adds < done.teacher.multiply_adds / 100
     with Tracker.open(export(done.path, tmp_path / "a.onnx").paths[0]) as tracker:
-        error = accuracy(tracker.track(eye).xy, truth).mean_px
+        error = accuracy(tracker.track(eye).network_xy, truth).mean_px
     assert error < 0.6 * accuracy(np.broadcast_to(truth.mean(0), truth.shape), truth).mean_px
 
 

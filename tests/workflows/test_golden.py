@@ -57,7 +57,7 @@ def test_lower_precisions_keep_the_answers(
     ).manifest.drift
     [recording] = Data(event_data / "test").recordings()
     with Tracker.open(f"onnxruntime:{path}" if runtime == "tensorrt" else path) as tracker:
-        xy, fp32, truth = tracker.track(recording).xy, golden_outputs["t100_xy"], recording.truth().xy
+        xy, fp32, truth = tracker.track(recording).network_xy, golden_outputs["t100_xy"], recording.truth().xy
     assert drift_px(xy, fp32) <= limit_px
     assert reported.mean_px == pytest.approx(1.25 * drift_px(xy, fp32), rel=0.6, abs=0.02)  # half to twice
     assert accuracy(xy, truth).mean_px <= accuracy(fp32, truth).mean_px + 0.05
@@ -69,7 +69,7 @@ def test_live_int8_keeps_the_answers(tmp_path, golden, event_data, ranges):
     for precision in ("fp32", "int8"):
         export(golden / "checkpoint.pth", tmp_path / "a.onnx", live=True, precision=precision, calib=ranges)
         with Tracker.open(tmp_path / "a.onnx") as tracker:
-            tracks.append(tracker.track(event_data / "test").xy)
+            tracks.append(tracker.track(event_data / "test").network_xy)
     assert drift_px(*tracks) <= 0.20
     # Running the whole window again at every tick scores 2.97.
     assert accuracy(tracks[0], Data(event_data / "test").recordings()[0].truth().xy).mean_px <= 2.97 + 0.10
@@ -104,7 +104,7 @@ def test_calibration_and_its_check_find_the_movement(
         golden / "checkpoint.pth", tmp_path / "a.onnx", precision="int8", calib=data
     ).manifest.drift
     with Tracker.open(tmp_path / "a.onnx") as tracker:
-        drift = drift_px(tracker.track(event_data / "test").xy, golden_outputs["t100_xy"])
+        drift = drift_px(tracker.track(event_data / "test").network_xy, golden_outputs["t100_xy"])
     assert drift <= 0.15 and drift / 2 <= reported.mean_px <= 2 * drift
     assert reported.measured_on.startswith("held-out movement")
 
