@@ -12,7 +12,7 @@ test: setup
 setup: .venv/setup.done
 
 .venv/demo.done: EXTRAS := openvino
-.venv/setup.done: EXTRAS := dev,openvino,rtx,fused,cameras
+.venv/setup.done: EXTRAS := dev,openvino,rtx,fused,cameras,video
 
 .venv/%.done: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

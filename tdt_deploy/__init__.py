@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from tdt_deploy.workflows.bench import bench
     from tdt_deploy.workflows.compress import compress
     from tdt_deploy.workflows.export import export
+    from tdt_deploy.workflows.track import track
 
 __all__ = [
     "BadInput",
@@ -40,6 +41,7 @@ __all__ = [
     "export",
     "load_recipe",
     "simulate",
+    "track",
     "train",
 ]
 
@@ -58,6 +60,7 @@ _HOMES = {
     "export": "workflows.export",
     "load_recipe": "training.recipe",
     "simulate": "simulator.recordings",
+    "track": "workflows.track",
     "train": "training.loop",
 }
 

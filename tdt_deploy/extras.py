@@ -11,6 +11,7 @@ from tdt_deploy.runtimes import PACKAGES
 EXTRA_OF_MODULE = {name: package.extra for name, package in PACKAGES.items()} | {
     "cuda": "rtx",
     "pycuda": "pycuda",
+    "av": "video",
     "faery": "cameras",
     "hdf5plugin": "cameras",
 }

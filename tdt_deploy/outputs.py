@@ -12,6 +12,7 @@ import msgspec
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import MAX_TEXT_BYTES, PathLike, write_errors
 
+VIDEO_COMMENT = "Drawn by tdt-deploy track"
 _HEAD_BYTES = 4096
 
 
@@ -52,6 +53,14 @@ def _has_sidecar(plan: Path) -> bool:
     return sidecar_path(plan).is_file() and SIDECAR.matches(sidecar_path(plan))
 
 
+def _has_video_comment(path: Path) -> bool:
+    """A GIF's comment is near its start, and an MP4's near its end."""
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+        file.seek(max(path.stat().st_size - _HEAD_BYTES, 0))
+        return VIDEO_COMMENT.encode() in head + file.read()
+
+
 _JSON = (".json", "")
 # An ONNX file opens with its IR version and its producer's name.
 GRAPH = Kind("an ONNX file from export", (".onnx",), _starts(rb"\x08.\x12\x0atdt-deploy"))
@@ -70,6 +79,7 @@ SUBMISSION = Kind(
     TRACK.suffixes,
     _starts(rb"row_id,x,y\n([\d,\n]*|(\d+(,\d+\.\d{4}){2}\n)+[\d,.]*)\Z"),
 )
+VIDEO = Kind("a video from track", (".mp4", ".gif"), _has_video_comment)
 ACCURACY = Kind("a JSON file from score", _JSON, has_keys("frames", "p10", "mean_px"))
 RESULTS = Kind("a results file from bench", _JSON, has_keys("environment", "results"))
 COMPARISON = Kind("a JSON file from compare", _JSON, has_keys("verdict", "findings"))

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 @click.argument("data", type=click.Path(path_type=Path))
 @click.option("--engine", required=True, metavar="FILE", help="A plan, an .onnx file or a checkpoint.")
 @click.option("-o", "--output", required=True, type=click.Path(), help="The CSV file to write.")
+@click.option("--video", type=click.Path(), help="Also draw the track over the events, as an .mp4 or a .gif.")
 @click.option(
     "--postprocess/--no-postprocess",
     default=True,
@@ -67,3 +68,5 @@ def command(data: "Data", engine: str, output: str, paper_rule: bool, **rest: An
         click.echo(f"The paper's rule held {done.held_share:.1%} of the frames at an earlier position.")
     plural = "" if done.recordings == 1 else "s"
     click.echo(f"Wrote {done.output}: {done.rows:,} positions from {done.recordings} recording{plural}.")
+    if rest["video"]:
+        click.echo(f"Wrote {rest['video']}.")

@@ -1,5 +1,6 @@
-"""Recordings through an engine, into a CSV file."""
+"""Recordings through an engine, into a CSV file and perhaps a video."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,8 +8,10 @@ from tdt_deploy.dataset import Data, as_data
 from tdt_deploy.dataset.labels import STRIDE_20_HZ
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike, atomic_path
-from tdt_deploy.outputs import SUBMISSION, TRACK, check_output
+from tdt_deploy.outputs import SUBMISSION, TRACK, VIDEO, check_outputs
 from tdt_deploy.postprocess.stream import Postprocess
+from tdt_deploy.report.video import check_video, filmed
+from tdt_deploy.report.video_files import open_video
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.open import engine_files
 from tdt_deploy.spec import Progress, no_progress
@@ -35,6 +38,7 @@ def track(
     postprocess: Postprocess = True,
     format: Format = "table",
     rate_hz: int | None = None,
+    video: PathLike | None = None,
     options: RunOptions = RunOptions(),
     progress: Progress = no_progress,
 ) -> Tracked:
@@ -43,17 +47,20 @@ def track(
         raise BadInput("--rate is 20 or 100, and needs --format challenge. The table has every frame.")
     data = as_data(data)
     kind = SUBMISSION if format == "challenge" else TRACK
-    output = check_output(output, kind, [*data.files(), *engine_files(engine)])
+    check_outputs([(output, kind), (video, VIDEO)], [*data.files(), *engine_files(engine)])
     recordings = data.recordings()
     for recording in recordings:  # a missing flag or label shows now, not after an hour of other recordings
         progress(f"Opening {recording.name}", 0, None)
         recording.check()
+    if video:
+        check_video(Path(video), recordings)
     total, done, held = sum(recording.frame_count for recording in recordings), 0, 0
     no_eye = []
     with (
         Tracker.open(engine, options) as tracker,
         atomic_path(output) as scratch,
         scratch.open("w", encoding="utf-8", newline="") as file,
+        open_video(Path(video)) if video else nullcontext() as add_picture,
     ):
         runner = tracker.runner
         if options.window not in (None, runner.window):
@@ -61,7 +68,8 @@ def track(
         writer = PredictionWriter(file, format)
         for recording in recordings:
             frame = valid = 0
-            for part in tracker.stream(recording, postprocess):
+            parts = tracker.stream(recording, postprocess)
+            for part in filmed(recording, parts, add_picture) if add_picture else parts:
                 writer.write(recording, frame, part, _STRIDES[rate_hz] if rate_hz else recording.label_stride)
                 frame, valid = frame + len(part), valid + int(part.valid.sum())
                 if isinstance(part, PaperTrack):
@@ -75,5 +83,5 @@ def track(
                 )
     notes = (*runner.notes, *(note for recording in recordings for note in recording.notes()), *no_eye)
     return Tracked(
-        output, len(recordings), writer.rows, notes, held / total if postprocess == "paper" else None
+        Path(output), len(recordings), writer.rows, notes, held / total if postprocess == "paper" else None
     )
