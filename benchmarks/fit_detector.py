@@ -49,7 +49,7 @@ def simulate(eyes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         labels, pieces = simulate_recording(SEED, number * len(ACTIVITIES) + activity, EYE_FRAMES)
         counts.append(block_counts(frames_of(np.concatenate(list(pieces)), EYE_FRAMES)))
         closed.append(labels[:, 2])
-    scenes = (scene_events(np.random.default_rng([SEED + 1, n]), 2 * SCENE_FRAMES) for n in range(eyes // 2))
+    scenes = (scene_events(np.random.default_rng([SEED + 1, n]), 2 * SCENE_FRAMES) for n in range(eyes // 4))
     return (
         np.array(counts),
         np.array(closed),
@@ -75,6 +75,7 @@ class Clips:
             cut = random.integers(CLIP_FRAMES)
             counts[cut:], targets[cut:] = (part[cut:] for part in self._view())
             targets[cut : cut + SETTLING_FRAMES] = UNSCORED
+        counts = counts.round()
         if random.random() < 0.6:
             for polarity in range(2):
                 noise, start = self.noise[random.integers(len(self.noise))], random.integers(CLIP_FRAMES)
@@ -85,24 +86,44 @@ class Clips:
 
     def _view(self) -> tuple[np.ndarray, np.ndarray]:
         random, targets = self.random, np.zeros((CLIP_FRAMES, 2), np.float32)
-        kind = random.choice(["eye", "scene", "nothing"], p=[0.8, 0.14, 0.06])
+        kind = random.choice(["eye", "scene", "nothing"], p=[0.83, 0.12, 0.05])
+        if kind == "nothing":
+            return np.zeros((CLIP_FRAMES, *BLOCKS), np.float32), targets
+        speed = log_uniform(random, 0.8, 1.6)
+        frames = (np.arange(CLIP_FRAMES) * speed).astype(int)
         if kind == "eye":
-            eye, start = random.integers(len(self.eyes)), random.integers(EYE_FRAMES - CLIP_FRAMES)
-            counts, closed = (part[eye, start : start + CLIP_FRAMES] for part in (self.eyes, self.closed))
+            eye = random.integers(len(self.eyes))
+            frames += random.integers(EYE_FRAMES - frames[-1])
+            counts, closed = self.eyes[eye, frames], self.closed[eye, frames]
             targets[:, 0], targets[:, 1] = closed, 1
             targets[: closed.argmin(), 0] = UNSCORED  # the lid fell before the clip began
-        elif kind == "scene":
-            scene = self.scenes[random.integers(len(self.scenes))]
-            counts = np.concatenate([scene, scene[::-1, ::-1], scene])[:CLIP_FRAMES]  # there and back
         else:
-            counts = np.zeros((CLIP_FRAMES, *BLOCKS), np.uint8)
-        down, across = random.integers(0, (7, 5))
-        counts = np.pad(counts, ((0, 0), (0, 0), (3, 3), (2, 2)))
-        counts = counts[..., down : down + BLOCKS[1], across : across + BLOCKS[2]][
-            ..., :: random.choice([-1, 1])
-        ]
-        gain = np.float32(log_uniform(random, 0.5, 2) * random.uniform(0.8, 1.25, (2, 1, 1)))
-        return np.rint(counts * gain), targets
+            scene = self.scenes[random.integers(len(self.scenes))]
+            counts = np.concatenate([scene, scene[::-1, ::-1]])[frames % (2 * SCENE_FRAMES)]  # there and back
+        if random.random() < 0.2:
+            return counts.astype(np.float32), targets
+        return self._by_another_camera(counts / np.float32(BLOCK**2)) * BLOCK**2, targets
+
+    def _by_another_camera(self, shares: np.ndarray) -> np.ndarray:
+        """The shares of active cells (T, 2, 15, 20), as a camera with another place and response gives them."""
+        random, zoom = self.random, log_uniform(self.random, 0.75, 1.25)
+        by_row = shares.sum((0, 1, 3)) ** 2 + 1e-6
+        middle = np.average(np.arange(BLOCKS[1]), weights=by_row) - (BLOCKS[1] - 1) / 2
+        height = zoom * random.uniform(0.85, 1.15)
+        rows = _resampling(BLOCKS[1], height, random.uniform(-5.5, 5.5) - middle * height)
+        columns = _resampling(BLOCKS[2], zoom * random.choice([-1, 1]), random.uniform(-2, 2))
+        shares = (shares.reshape(-1, len(columns)) @ columns.T).reshape(shares.shape)
+        shares = rows @ shares
+        shares[1:] += random.uniform(0, 0.8) ** 3 * shares[:-1]  # slow pixels
+        shares += random.uniform(0, 0.55) ** 3 * shares[:, ::-1]  # fine texture gives both polarities
+        gain = np.float32(log_uniform(random, 0.7, 2.8) * random.uniform(0.7, 1.4, (2, 1, 1)))
+        return np.tanh(gain * shares ** random.uniform(0.9, 1.6))
+
+
+def _resampling(size: int, zoom: float, shift: float) -> np.ndarray:
+    """(size, size): linear interpolation that zooms about the middle, then shifts."""
+    places = np.arange(size) - (size - 1) / 2
+    return (1 - abs((places[:, None] - shift) / zoom - places)).clip(min=0).astype(np.float32)
 
 
 def fit(clips: Clips, steps: int, batch: int = 24) -> Detector:
@@ -129,8 +150,8 @@ def fit(clips: Clips, steps: int, batch: int = 24) -> Detector:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output")
-    parser.add_argument("--eyes", type=int, default=500)
-    parser.add_argument("--steps", type=int, default=2500)
+    parser.add_argument("--eyes", type=int, default=1000)
+    parser.add_argument("--steps", type=int, default=6000)
     given = parser.parse_args()
     trained = fit(Clips(np.random.default_rng(SEED), *simulate(given.eyes)), given.steps)
     save_file(trained.state_dict(), given.output)
