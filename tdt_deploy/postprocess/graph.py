@@ -1,4 +1,12 @@
-"""The post-processing, as an ONNX graph that Python and C++ both run. It takes any number of frames T."""
+"""The post-processing, as an ONNX graph that Python and C++ both run. It takes any number of frames T.
+
+    frames → active cells in each block → support → gain ─┬→ position ← position + gain·(measured − position)
+                                        → detector ───────┴→ blink, valid
+    logits → measured
+
+What moves the position, and both flags, come from the events alone, so no threshold depends on a checkpoint.
+Each recurrence is one of ONNX's recurrent operators with set weights, so that a window needs no loop.
+"""
 
 from importlib import resources
 from typing import Any
@@ -14,44 +22,26 @@ from tdt_deploy.runners.signature import FRAMES, LOGITS, NEXT_PREFIX, STATE_PREF
 
 BLOCK = 4  # cells along each side
 BLOCKS = (2, spec.GRID_HEIGHT // BLOCK, spec.GRID_WIDTH // BLOCK)
-PEAK_BINS = 3
-MEMORY_FRAMES = 3000
+MEMORY_FRAMES = 3_000  # with no sign of an eye for so long, nothing is left of the belief in one
+
+_PEAK_BINS = 3  # on each side
+_REGION = (3, 2)  # in blocks: large enough that the few events of a drifting eye stand out
+_NOISE_SIGMAS, _NOISE_CELLS = 5, 1  # how far above the mean region noise and hot pixels can lift one
+_LEAST_SUPPORT, _FULL_SUPPORT, _GAIN_POWER = 5, 200, 0.3
+_SHUT, _OPEN = 0.5, 0.3  # a blink begins above one probability, and ends below the other
+_EYE, _BELIEF_RATE, _VALID = 0.3, 0.3, 0.25
+
 _T: Any = "T"
 
 
 def postprocess_graph(representation: spec.Representation = "binary_map") -> onnx.ModelProto:
     g = Graph()
     counts = _block_counts(g, representation)
-    measured = _decode(g)
-    shut, eye = g.split(_detect(g, counts), 2, [1, 1])
-    blink = g.op("Greater", shut, np.float32(0.5))
-    support = g.op("ReduceSum", g.op("Relu", g.op("Sub", counts, np.float32(4))), [1, 2, 3], keepdims=0)
-    gain = g.op(
-        "Relu", g.op("Mul", g.op("Sub", g.reshape(support, -1, 1, 1), np.float32(2)), np.float32(1 / 60))
-    )
-    x = g.concat(2, measured, eye, g.op("Where", blink, np.float32(0), gain), gain)
-    w, b = np.zeros((3, 4, 5), np.float32), np.zeros((2, 3, 4), np.float32)
-    w[0, :3, 3], w[0, 3, 4], b[0, 0] = -1, -1, 1
-    w[2, 0, 0] = w[2, 1, 1] = w[2, 3, 2] = b[0, 2, 2] = 1
-    h = _gru(
-        g,
-        "filter",
-        x,
-        w.reshape(12, 5),
-        np.zeros((12, 4), np.float32),
-        b.ravel(),
-        activations=["Relu", "Relu"],
-    )
-    total, weight, belief = g.split(g.reshape(h, 1, -1, 4), 2, [2, 1, 1])
-    xy = g.op(
-        "Where",
-        g.op("Greater", weight, np.float32(0)),
-        g.op("Div", total, weight),
-        g.reshape(measured, 1, -1, 2),
-    )
-    g.output("xy", xy, np.float32, (1, _T, 2))
+    measured, gain = _decode(g), _gain(g, counts)
+    blink, valid = _flags(g, _detect(g, counts), gain)
+    g.output("xy", _follow(g, measured, g.op("Where", blink, np.float32(0), gain)), np.float32, (1, _T, 2))
     g.output("blink", g.reshape(blink, 1, -1), bool, (1, _T))
-    g.output("valid", g.reshape(g.op("Greater", belief, np.float32(0.3)), 1, -1), bool, (1, _T))
+    g.output("valid", g.reshape(valid, 1, -1), bool, (1, _T))
     return g.model()
 
 
@@ -69,19 +59,35 @@ def _block_counts(g: Graph, representation: spec.Representation) -> Value:
 
 
 def _decode(g: Graph) -> Value:
-    """(T, 1, 2): the mean of each head's softmax near its peak. The network's own answers become outputs."""
+    """(1, T, 2): the mean of each head's softmax near its peak. The network's own answers become outputs."""
     peaks, means, heights = [], [], []
     for name, count in zip(LOGITS, (spec.GRID_WIDTH, spec.GRID_HEIGHT), strict=True):
         logits, bins = g.input(name, np.float32, (1, _T, count)), np.arange(count, dtype=np.float32)
         peaks.append(g.op("ArgMax", logits, axis=2))
-        far = np.where(abs(bins[:, None] - bins) > PEAK_BINS, np.float32(-1e4), np.float32(0))
+        far = np.where(abs(bins[:, None] - bins) > _PEAK_BINS, np.float32(-1e4), np.float32(0))
         near = g.op("Add", logits, g.op("GatherND", far, peaks[-1]))
         means.append(g.op("MatMul", g.op("Softmax", near), bins[:, None]))
         smooth = g.op("Softmax", g.op("MatMul", logits, smoothing_matrix(count)))
         heights.append(g.op("ReduceMax", smooth, [2], keepdims=0))
     g.output("network_xy", g.cast(g.concat(2, *peaks), np.int64, np.float32), np.float32, (1, _T, 2))
     g.output("confidence", g.op("Add", *heights), np.float32, (1, _T))
-    return g.reshape(g.concat(2, *means), -1, 1, 2)
+    return g.concat(2, *means)
+
+
+def _gain(g: Graph, counts: Value) -> Value:
+    """(T, 1, 1), from 0 to 1. Noise spreads evenly, and an eye's events crowd into a few regions.
+
+    With n a region's active cells, and m the mean of n for its polarity:
+        support = Σ max(n − m − SIGMAS·√m − CELLS, 0)
+        gain = clip((support − LEAST) / FULL, 0, 1) ^ POWER
+    """
+    area = _REGION[0] * _REGION[1]
+    n = g.op("Mul", g.op("AveragePool", counts, kernel_shape=_REGION, strides=_REGION), np.float32(area))
+    m = g.op("ReduceMean", n, [2, 3])
+    noise = g.op("Sum", m, g.op("Mul", g.op("Sqrt", m), np.float32(_NOISE_SIGMAS)), np.float32(_NOISE_CELLS))
+    support = g.op("ReduceSum", g.op("Relu", g.op("Sub", n, noise)), [1, 2, 3], keepdims=0)
+    share = g.op("HardSigmoid", support, alpha=1 / _FULL_SUPPORT, beta=-_LEAST_SUPPORT / _FULL_SUPPORT)
+    return g.reshape(g.op("Pow", share, np.float32(_GAIN_POWER)), -1, 1, 1)
 
 
 def _detect(g: Graph, counts: Value) -> Value:
@@ -98,17 +104,51 @@ def _detect(g: Graph, counts: Value) -> Value:
         return np.concatenate([z, r, n])
 
     biases = np.concatenate([gates("bias_ih"), gates("bias_hh")])
-    h = _gru(g, "detector", x, gates("weight_ih"), gates("weight_hh"), biases, linear_before_reset=1)
+    h = _recurrent(
+        g, "GRU", "detector", x, gates("weight_ih"), gates("weight_hh"), biases, linear_before_reset=1
+    )
     head = g.op("Gemm", g.reshape(h, -1, len(bias)), weights["head.weight"], weights["head.bias"], transB=1)
     return g.reshape(g.op("Sigmoid", head), -1, 1, 2)
 
 
-def _gru(
-    g: Graph, name: str, x: Value, w: np.ndarray, r: np.ndarray, b: np.ndarray, **attributes: Any
-) -> Value:
-    """(T, 1, inputs) to (T, 1, 1, H), with its state as an input and an output of the graph."""
-    shape = (1, 1, r.shape[1])
+def _flags(g: Graph, detected: Value, gain: Value) -> list[Value]:
+    """Blink and valid, each (T, 1, 1). A still eye sends nothing, so the belief in one fades only slowly.
+
+    blink ← shut > (OPEN if blink else SHUT)
+    belief ← clip(belief + RATE·gain·(eye − EYE) − 1 / MEMORY_FRAMES, 0, 1)
+    """
+    shut, eye = g.split(detected, 2, [1, 1])
+    x = g.concat(2, shut, g.op("Mul", g.op("Sub", eye, np.float32(_EYE)), gain))
+    steep = 1e4  # makes a step of the clip
+    w, r = np.diag([steep, _BELIEF_RATE]), np.diag([steep * (_SHUT - _OPEN), 1])
+    b = np.array([-steep * _SHUT, -1 / MEMORY_FRAMES, 0, 0])
+    clip = {"activations": ["HardSigmoid"], "activation_alpha": [1.0], "activation_beta": [0.0]}
+    levels = g.reshape(_recurrent(g, "RNN", "flags", x, w, r, b, **clip), -1, 1, 2)
+    return g.split(g.op("Greater", levels, np.array([0.5, _VALID], np.float32)), 2, [1, 1])
+
+
+def _follow(g: Graph, measured: Value, gain: Value) -> Value:
+    """(1, T, 2). Dividing by a weight that also starts at 0 leaves no pull towards the grid's corner.
+
+    (total, weight) ← (total, weight) + gain·((measured, 1) − (total, weight))
+
+    That is a GRU whose update gate is 1 − gain, and whose candidate is (measured, 1). Until the first event
+    that supports a position, the weight is 0 and the answer is the network's.
+    """
+    w, b = np.zeros((9, 3)), np.zeros(18)  # rows: three each of update gate, reset gate and candidate
+    w[:3, 2], b[:3] = -1, 1
+    w[6:8, :2], b[8] = np.eye(2), 1
+    x = g.concat(2, g.reshape(measured, -1, 1, 2), gain)
+    h = _recurrent(g, "GRU", "position", x, w, np.zeros((9, 3)), b, activations=["Relu", "Relu"])
+    total, weight = g.split(g.reshape(h, 1, -1, 3), 2, [2, 1])
+    return g.op("Where", g.op("Greater", weight, np.float32(0)), g.op("Div", total, weight), measured)
+
+
+def _recurrent(g: Graph, kind: str, name: str, x: Value, *weights: np.ndarray, **attributes: Any) -> Value:
+    """(T, 1, inputs) to (T, 1, 1, H), by ONNX's W, R and B. Its state enters and leaves the graph."""
+    w, r, b = (array[None].astype(np.float32) for array in weights)
+    shape = (1, 1, r.shape[2])
     state = g.input(STATE_PREFIX + name, np.float32, shape)
-    every, last = g.ops(2, "GRU", x, w[None], r[None], b[None], "", state, hidden_size=shape[2], **attributes)
+    every, last = g.ops(2, kind, x, w, r, b, "", state, hidden_size=shape[2], **attributes)
     g.output(NEXT_PREFIX + STATE_PREFIX + name, last, np.float32, shape)
     return every
