@@ -64,6 +64,8 @@ class Architecture:
     mamba: MambaSizes | None = None
     filter: bool = False
     representation: Representation = "binary_map"
+    # Set in a causal network, which keeps its state for a whole stream and answers this many frames late.
+    lookahead: Annotated[int, Meta(ge=0, le=spec.MAX_CAUSAL_LOOKAHEAD)] | None = None
 
     def __post_init__(self) -> None:
         named = tuple(replace(conv, name=conv.name or f"conv{n}") for n, conv in enumerate(self.convs, 1))
@@ -76,6 +78,12 @@ class Architecture:
             raise ValueError("the strides and pools leave nothing of the frame")
         if self.features % math.prod(spec.FEATURE_MAP):
             raise ValueError(f"{self.features} features are not a whole number of 4×4 maps")
+        if self.causal and (self.frames_ahead or self.bidirectional or self.mamba or self.filter):
+            raise ValueError("a lookahead needs causal convolutions, a one-way GRU, and no Mamba or filter")
+
+    @property
+    def causal(self) -> bool:
+        return self.lookahead is not None
 
     @property
     def conv_names(self) -> list[str]:

@@ -21,6 +21,7 @@ PAPER_GPU_ARCH = "sm89"  # an RTX 4090
 
 MAX_WINDOW = 2_000
 MAX_BATCH = 64
+MAX_CAUSAL_LOOKAHEAD = 10
 MAX_FRAMES_PER_CALL = 16_000
 MAX_THREADS = 1_024
 
@@ -29,7 +30,7 @@ Block = Literal["filter", "mamba", "temporal"]
 ConvForm = Literal["2d", "3d"]
 ScanForm = Literal["loop", "log"]
 GruForm = Literal["operator", "unrolled"]
-LiveForm = Literal["carried", "sliding"]
+LiveForm = Literal["carried", "sliding", "causal"]
 Method = Literal["resting", "minmax", "percentile"]
 Representation = Literal["binary_map", "event_frame", "voxel_grid"]
 

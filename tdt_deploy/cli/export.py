@@ -33,7 +33,9 @@ def _choice(kind: object) -> click.Choice:
 @click.option("--batch", type=int, help="Windows a call.  [default: 1]")
 @click.option("--live", is_flag=True, help="A step graph: one frame in, one position out.")
 @click.option("--lookahead", type=int, metavar="N", help="A live step answers N frames late.  [default: 0]")
-@click.option("--live-form", type=_choice(LiveForm), help="[default: carried; sliding with a filter]")
+@click.option(
+    "--live-form", type=_choice(LiveForm), help="How a live step runs.  [default: to suit the network]"
+)
 @click.option(
     "--gpu-arch", metavar="smXX", help="Build for this GPU architecture.  [default: this machine's]"
 )

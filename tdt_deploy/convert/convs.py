@@ -17,6 +17,7 @@ Taps = Callable[["Maps", Conv], list[Value]]
 
 _ONE = np.float32(1)
 _CELLS_PER_PIXEL = 4
+_DOT_CHANNELS = 4  # that an int8 dot product takes at once
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,10 @@ class ConvStack:
         for index, (conv, size) in enumerate(zip(self.plan.convs, self._needed_sizes(), strict=True)):
             self.graph.begin(conv.layer.name)
             frames, rows, columns = conv.layer.kernel
-            plain = index > 0 or conv.scale is None or frames > 1 or conv.layer.stride > 1
-            if not plain and self.style.first_conv == "wide pixels" and self.taps and columns <= 9:
+            plain = index > 0 or conv.scale is None or frames > 1 or self.style.first_conv == "plain"
+            if not plain and conv.layer.stride > 1:
+                x = self._regrouped_conv(x, conv, size)
+            elif not plain and self.style.first_conv == "wide pixels" and self.taps and columns <= 9:
                 x = self._wide_pixel_conv(x, conv)
             elif not plain and self.style.first_conv == "paired rows" and rows >= 3:
                 x = self._paired_rows_conv(x, conv, size)
@@ -174,6 +177,37 @@ class ConvStack:
         y = self._node(replace(x, value=pixels, channels_last=True), wide, pads=[top, 1, bottom, 1])
         result = self._result(g.op("Relu", y), True, (out, height, width))
         return replace(result, value=g.reshape(result.value, -1, *result.frame_dims))
+
+    def _regrouped_conv(self, x: Maps, conv: FoldedConv, size: Size) -> Maps:
+        """A strided first convolution, over pixels that hold the rows of one stride as channels.
+
+        Channels-last, they hold its columns too, for free. One transpose of all axes would take far longer.
+        """
+        g, stride, (channels, height, width) = self.graph, conv.layer.stride, x.shape
+        time = [] if self.taps else [0]
+        _, (top, _), (left, _) = conv.layer.padding
+        weight = conv.weight[:, :, 0]
+        weight = np.pad(weight, [(0, 0), (0, 0), *((0, -side % stride) for side in weight.shape[2:])])
+        out, rows, columns = len(weight), weight.shape[2] // stride, weight.shape[3]
+        down, across = size[0] + rows - 1, (size[1] - 1) * stride + columns
+        ends = [down * stride - top - height, across - left - width]  # negative where cells are never read
+        cells = g.op("Pad", x.value, [0, 0, *time, top, left, 0, 0, *time, *ends])
+        cells = g.transpose(g.op("Reshape", cells, (0, channels, -1, stride, across)), 0, 3, 1, 2, 4)
+        cells = g.op("Reshape", cells, (0, stride * channels, *[-1] * len(time), down, across))
+        weight = weight.reshape(out, channels, rows, stride, columns).transpose(0, 3, 1, 2, 4)
+        weight = weight.reshape(out, -1, rows, columns)
+        if spare := -weight.shape[1] % _DOT_CHANNELS:
+            cells = g.op("Pad", cells, [0, 0, *time, 0, 0, 0, spare, *time, 0, 0])
+            weight = np.pad(weight, [(0, 0), (0, spare), (0, 0), (0, 0)])
+        if self.style.first_conv == "wide pixels" and self.taps:
+            cells = g.op("Reshape", g.transpose(cells, 0, 2, 3, 1), (0, down, across // stride, -1))
+            weight = weight.reshape(out, -1, rows, columns // stride, stride).transpose(0, 4, 1, 2, 3)
+            wide = replace(conv, weight=weight.reshape(out, -1, *weight.shape[3:]))
+            y = self._node(replace(x, value=cells, channels_last=True), wide)
+        else:
+            tall = replace(conv, weight=weight if self.taps else weight[:, :, None])
+            y = self._node(replace(x, value=cells), tall, strides=[1] * len(time) + [1, stride])
+        return self._result(g.op("Relu", y), True, (out, *size))
 
     def _node(self, x: Maps, conv: FoldedConv, **attributes: Any) -> Value:
         # TensorRT 10.3 reads the size of a quantised kernel from this attribute alone.

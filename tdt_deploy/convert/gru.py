@@ -32,13 +32,13 @@ class GruNodes:
         self.input, self.input_bias = stacked("weight_ih"), stacked("bias_ih")
         self.hidden, self.hidden_bias = stacked("weight_hh"), stacked("bias_hh")
 
-    def window(self, x: Value, frames: int) -> Value:
-        """(T, B, features) to (T, B, directions × H)."""
+    def window(self, x: Value, frames: int, start: Value | None = None) -> Value:
+        """(T, B, features) to (T, B, directions × H). A one-way GRU may go on from `start` (1, B, H)."""
         g, layers = self.graph, self.layers
         g.begin("gru")
         if self.unrolled or layers.style.project_first or layers.dtype != np.float32:
-            return g.concat(2, *self.recur(self.project(x), [frames] * len(self.sides)))
-        y = self._operator(x, self.sides, self.input, self.input_bias, self._zeros(len(self.sides)))
+            return g.concat(2, *self.recur(self.project(x), [frames] * len(self.sides), start))
+        y = self._operator(x, self.sides, self.input, self.input_bias, start or self._zeros(len(self.sides)))
         return g.reshape(g.transpose(y, 0, 2, 1, 3), frames, layers.batch, -1)
 
     def project(self, x: Value) -> list[Value]:
@@ -53,6 +53,8 @@ class GruNodes:
         The forward one may have fewer frames, and may go on from `start` (1, B, H) and not from zeros.
         """
         starts = [start or self._zeros(1), self._zeros(1)][: len(self.sides)]
+        if self.unrolled and frames == [1] and self.layers.batch == 1:
+            return [self.step(gates[FORWARD], starts[FORWARD], self.sides, 1)]
         if self.unrolled:
             return self._unrolled(gates, frames, starts)
         identity, no_bias = np.eye(3 * self.size)[None], np.zeros((1, 3 * self.size))  # it always projects

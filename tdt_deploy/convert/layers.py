@@ -82,7 +82,7 @@ class Layers:
         """The two heads and their decoding, which become the graph's outputs."""
         g, shape = self.graph, (self.batch, frames)
         g.begin("heads")
-        x = g.transpose(x, 1, 0, 2)
+        x = g.transpose(x, 1, 0, 2) if self.batch > 1 else g.reshape(x, *shape, -1)
         positions, peaks = [], []
         for name, head, bins in zip(
             LOGITS, ("fc_1", "fc_2"), (spec.GRID_WIDTH, spec.GRID_HEIGHT), strict=True

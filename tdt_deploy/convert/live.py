@@ -1,8 +1,10 @@
 """One tick of a live stream: a frame and the state in, a position and the next state out.
 
-A frame's features are final once the convolutions have seen every frame ahead of it. Until then they are
-provisional: computed as the end of a window would be, and again at the next tick. The newest final frame and
-the provisional ones are `pending`.
+A causal network runs as it was trained. For any other, the step stands in for the end of a window.
+
+There, a frame's features are final once the convolutions have seen every frame ahead of it. Until then they
+are provisional: computed as the end of a window would be, and again at the next tick. The newest final frame
+and the provisional ones are `pending`.
 
 The sliding form then runs the GRU and Mamba over the whole window. The carried form runs them over the recent
 frames only, and keeps what the rest of the window left in them. `model/live.py` says the same in PyTorch.
@@ -25,19 +27,48 @@ _HOLD = 1e4  # added to the GRU's update gate, it keeps the hidden state as it i
 
 def recurrent_frames(live: Live, window: int) -> int:
     """How many frames the recurrent layers run over at each tick."""
-    return live.lookahead + spec.RECENT_FRAMES if live.form == "carried" else window
+    return {"causal": 1, "carried": live.lookahead + spec.RECENT_FRAMES, "sliding": window}[live.form]
 
 
-class LiveStep:
-    """Give `taps` to the convolutions, and their features to `write`."""
+def live_step(layers: Layers, gru: GruNodes, live: Live, window: int) -> "CausalStep | WindowStep":
+    """Give its `taps` to the convolutions, and their features to its `write`."""
+    return CausalStep(layers, gru) if live.form == "causal" else WindowStep(layers, gru, live, window)
 
+
+class _Step:
+    def __init__(self, layers: Layers, gru: GruNodes) -> None:
+        self.layers, self.graph, self.gru = layers, layers.graph, gru
+        self.network = layers.weights.architecture
+
+    def _state(self, name: str, shape: tuple[int, ...], dtype: type[np.generic] = np.float32) -> Value:
+        return self.graph.input(STATE_PREFIX + name, dtype, shape)
+
+    def _keep(
+        self, name: str, value: Value, shape: tuple[int, ...], dtype: type[np.generic] = np.float32
+    ) -> None:
+        self.graph.output(NEXT_PREFIX + STATE_PREFIX + name, value, dtype, shape)
+
+
+class CausalStep(_Step):
+    """One frame through the convolutions, and one step of the GRU. Nothing is ever computed again."""
+
+    def taps(self, x: Maps, layer: Conv) -> list[Value]:
+        names, shape = [f"{layer.name}_{tap}" for tap in range(layer.kernel[0] - 1)], (1, *x.frame_dims)
+        taps = [*(self._state(name, shape, x.dtype) for name in names), x.value]
+        for name, newer in zip(names, taps[1:], strict=True):
+            self._keep(name, newer, shape, x.dtype)
+        return taps
+
+    def write(self, features: Value) -> None:
+        shape = (1, 1, self.gru.size)
+        x = self.gru.window(self.layers.normalized(features), 1, self._state("gru", shape))
+        self._keep("gru", x, shape)
+        self.layers.heads(x, 1)
+
+
+class WindowStep(_Step):
     def __init__(self, layers: Layers, gru: GruNodes, live: Live, window: int) -> None:
-        self.layers, self.graph, self.gru, self.network = (
-            layers,
-            layers.graph,
-            gru,
-            layers.weights.architecture,
-        )
+        super().__init__(layers, gru)
         self.carried, self.lookahead, self.window = live.form == "carried", live.lookahead, window
         self.frames = recurrent_frames(live, window)
         self.pending = 1  # grows with each convolution that looks ahead
@@ -144,11 +175,3 @@ class LiveStep:
         rows = self.graph.concat(0, self._state(name, shape, dtype), new)
         self._keep(name, self.graph.slice(rows, 0, 1, shape[0] + 1), shape, dtype)
         return rows
-
-    def _state(self, name: str, shape: tuple[int, ...], dtype: type[np.generic] = np.float32) -> Value:
-        return self.graph.input(STATE_PREFIX + name, dtype, shape)
-
-    def _keep(
-        self, name: str, value: Value, shape: tuple[int, ...], dtype: type[np.generic] = np.float32
-    ) -> None:
-        self.graph.output(NEXT_PREFIX + STATE_PREFIX + name, value, dtype, shape)

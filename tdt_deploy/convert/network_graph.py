@@ -10,7 +10,7 @@ from tdt_deploy.convert.convs import ConvStack, Maps, window_taps
 from tdt_deploy.convert.graph import Graph
 from tdt_deploy.convert.gru import GruNodes
 from tdt_deploy.convert.layers import Layers
-from tdt_deploy.convert.live import LiveStep
+from tdt_deploy.convert.live import live_step
 from tdt_deploy.convert.mamba import MambaNodes
 from tdt_deploy.convert.quantize import float_plan, int8_plan
 from tdt_deploy.convert.ranges import Ranges
@@ -32,7 +32,7 @@ def network_graph(weights: Weights, manifest: Manifest, ranges: Ranges | None = 
         g, weights, style, np.float16 if manifest.precision == "fp16" else np.float32, manifest.batch
     )
     codes, gru = _codes(layers, manifest), GruNodes(layers, form.gru == "unrolled")
-    step = LiveStep(layers, gru, manifest.live, window) if manifest.live else None
+    step = live_step(layers, gru, manifest.live, window) if manifest.live else None
     taps = step.taps if step else window_taps(g, window, manifest.batch) if form.convs == "2d" else None
     maps = ConvStack(g, weights.architecture, plan, style, layers.dtype, taps)(codes)
     if taps is None:
@@ -41,7 +41,12 @@ def network_graph(weights: Weights, manifest: Manifest, ranges: Ranges | None = 
     if step:
         step.write(features)
     else:
-        x = gru.window(layers.normalized(features), window)
+        x, late = layers.normalized(features), weights.architecture.lookahead
+        if late:  # the last frame repeats, to bring out the answers that are still due
+            x = g.op("Gather", x, np.arange(window + late, dtype=np.int32).clip(max=window - 1))
+            x = g.slice(gru.window(x, window + late), 0, late, window + late)
+        else:
+            x = gru.window(x, window)
         if weights.architecture.mamba:
             x = MambaNodes(layers, x, window).every_frame(loop=form.scan == "loop")
         layers.heads(x, window)
@@ -65,4 +70,6 @@ def _codes(layers: Layers, manifest: Manifest) -> Maps:
         x, dtype = g.cast(x, dtype, layers.dtype), layers.dtype
     if manifest.form.convs == "3d":
         return Maps(g.transpose(x, 0, 2, 1, 3, 4), dtype, shape)
-    return Maps(g.reshape(g.transpose(x, 1, 0, 2, 3, 4), -1, *shape), dtype, shape)
+    if manifest.batch > 1:
+        x = g.transpose(x, 1, 0, 2, 3, 4)
+    return Maps(g.reshape(x, -1, *shape), dtype, shape)

@@ -79,4 +79,10 @@ def carried_logits(network: TDTracker, frames: Tensor, window: int, lookahead: i
         yield network.fc_1(x)[0], network.fc_2(x)[0]
 
 
-LIVE_LOGITS = {"carried": carried_logits, "sliding": sliding_logits}
+def causal_logits(network: TDTracker, frames: Tensor, window: int, lookahead: int) -> Iterator[Logits]:
+    """A causal network needs no window: the whole stream is one."""
+    x, y = network.logits(stream_features(network, frames[None]))
+    yield from itertools.islice(zip(x[0], y[0], strict=True), len(frames) - lookahead)
+
+
+LIVE_LOGITS = {"carried": carried_logits, "sliding": sliding_logits, "causal": causal_logits}

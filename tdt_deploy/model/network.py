@@ -114,7 +114,10 @@ class TDTracker(nn.Module):
     def logits(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The recurrent layers and the heads."""
         x = features if self.filter is None else self.filter(features)
-        x, _ = self.gru(self.layernorm(x))
+        late = self.architecture.lookahead or 0
+        if late:  # the last frame repeats, to bring out the answers that are still due
+            x = torch.cat([x, x[:, -1:].expand(-1, late, -1)], 1)
+        x = self.gru(self.layernorm(x))[0][:, late:]
         if self.mamba is not None:
             x = self.mamba(x)
         return self.fc_1(x), self.fc_2(x)

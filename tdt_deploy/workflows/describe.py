@@ -51,7 +51,8 @@ def describe_file(file: Data, options: CheckpointOptions) -> Rows:
 def manifest_rows(manifest: Manifest) -> Rows:
     shape = f"windows of {manifest.window} frames, batch {manifest.batch}"
     if live := manifest.live:
-        shape = f"live step, {live.form} over the last {manifest.window} frames, lookahead {live.lookahead}"
+        reach = "" if live.form == "causal" else f" over the last {manifest.window} frames"
+        shape = f"live step, {live.form}{reach}, lookahead {live.lookahead}"
     if manifest.float_input:
         shape += ", float input"
     kept = f", with {', '.join(manifest.float_layers)} in float" if manifest.float_layers else ""

@@ -81,7 +81,8 @@ class Reference:
         frames = torch.from_numpy(self._stream(window, network.filter is not None))
         if self._live:
             form = "sliding" if network.filter else self._live.form
-            logits = LIVE_LOGITS[form](network, frames, window, min(self._live.lookahead, window - 1))
+            late = min(self._live.lookahead, window - 1) if network.filter else self._live.lookahead
+            logits = LIVE_LOGITS[form](network, frames, window, late)
         else:
             logits = (
                 network.logits(clip) for clip in clip_features(network, frames.unflatten(0, (-1, window)))

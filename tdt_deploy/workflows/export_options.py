@@ -21,6 +21,7 @@ from tdt_deploy.runtimes import RUNTIMES, STYLES
 from tdt_deploy.spec import CheckpointOptions, ConvForm, GruForm, LiveForm, Precision, ScanForm
 
 MIN_LIVE_WINDOW = 8
+_CAUSAL_MEMORY_FRAMES = 300
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class ExportOptions(CheckpointOptions):
     window: int = spec.DEFAULT_WINDOW
     batch: int = 1
     live: bool = False
-    lookahead: int = 0
+    lookahead: int | None = None  # 0, or that of a causal network
     live_form: LiveForm | None = None
     gpu_arch: str | None = None
     calib: str | None = None  # in a recipe, these three paths start from the recipe's folder
@@ -130,12 +131,22 @@ def forms_to_try(manifest: Manifest, options: ExportOptions) -> list[Form]:
 def _live(options: ExportOptions, network: Architecture) -> Live:
     if options.batch != 1 or options.convs == "3d" or options.scan:
         raise BadInput("A live step takes one frame of one stream. Leave out --batch, --convs and --scan.")
+    if network.lookahead is not None:
+        if options.live_form not in (None, "causal") or options.lookahead not in (None, network.lookahead):
+            raise BadInput(
+                f"This network was trained for the causal form, with a lookahead of {network.lookahead}. "
+                "Leave out --live-form and --lookahead."
+            )
+        return Live("causal", network.lookahead, _CAUSAL_MEMORY_FRAMES)
+    if options.live_form == "causal":
+        raise BadInput("The causal form needs a network from compress --live. Leave out --live-form.")
+    lookahead = options.lookahead or 0
     if options.window < (least := max(MIN_LIVE_WINDOW, network.frames_ahead + 2)):
         raise BadInput(f"A live step looks back over at least {least} frames. Raise --window.")
-    if not 0 <= options.lookahead < options.window:
+    if not 0 <= lookahead < options.window:
         raise BadInput(f"--lookahead must be from 0 to {options.window - 1}, one less than the window.")
     recent = max(network.frames_ahead + 2, network.mamba.kernel if network.mamba else 0)
-    can_carry = not network.filter and recent <= spec.RECENT_FRAMES < options.window - options.lookahead
+    can_carry = not network.filter and recent <= spec.RECENT_FRAMES < options.window - lookahead
     if options.live_form == "carried" and not can_carry:
         raise BadInput(
             f"The carried form needs a network with no filter, and a window over {spec.RECENT_FRAMES} "
@@ -143,6 +154,4 @@ def _live(options: ExportOptions, network: Architecture) -> Live:
         )
     form = options.live_form or ("carried" if can_carry else "sliding")
     windows = 2 if form == "carried" else 1  # Mamba keeps GRU states that each saw a window of their own
-    return Live(
-        form, options.lookahead, windows * options.window + network.frames_back + network.frames_ahead
-    )
+    return Live(form, lookahead, windows * options.window + network.frames_back + network.frames_ahead)
