@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 @click.option(
     "--size", default="small", show_default=True, metavar="NAME|FILE", help="small, tiny, or a recipe."
 )
+@click.option("--live", is_flag=True, help="Make a causal student, for export --live.")
+@click.option(
+    "--lookahead", default=0, show_default=True, metavar="N", help="A live student answers N frames late."
+)
 @click.option(
     "--minutes", default=10.0, show_default=True, help="The effort. Raise it to extend a run that was kept."
 )
@@ -47,7 +51,7 @@ def command(data: "Data", val: str | None, val_split: Path | None, **options: An
     log = log_line()
     with progress_bar() as progress:
         done = compress(data=data, validation=validation, progress=progress, log=log, **options)
-    teacher, student = _column(done.teacher), _column(done.student)
+    teacher, student = (_column(side, done.live) for side in (done.teacher, done.student))
     title = f"\nOn {done.student.frames:,} frames that the student never saw"
     show_table(["", "teacher", "student"], [[name, teacher[name], student[name]] for name in teacher], title)
     show_notes(done.notes)
@@ -61,7 +65,7 @@ def command(data: "Data", val: str | None, val_split: Path | None, **options: An
     click.echo(f"Wrote {done.path}: {done.teacher.latency_ms / done.student.latency_ms:.1f}× as fast.")
 
 
-def _column(side: "Judged") -> dict[str, str]:
+def _column(side: "Judged", live: bool) -> dict[str, str]:
     from tdt_deploy.metrics import THRESHOLDS_PX
 
     rows = {}
@@ -71,6 +75,6 @@ def _column(side: "Judged") -> dict[str, str]:
     return rows | {
         "drift px": f"{side.drift_px:.2f}",
         "multiply-adds a frame": f"{side.multiply_adds / 1e6:.1f} M",
-        "int8 window of 100, ms": f"{side.latency_ms:.2f}",
+        f"int8 {'live step' if live else 'window of 100'}, ms": f"{side.latency_ms:.3g}",
         "on": side.runtime,
     }

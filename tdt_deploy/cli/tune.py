@@ -39,6 +39,8 @@ if TYPE_CHECKING:
 )
 @click.option("--window", default=100, show_default=True, help="Frames a window.")
 @click.option("--batch", default=1, show_default=True, help="Windows a call.")
+@click.option("--live", is_flag=True, help="Tune a live step, not a window.")
+@click.option("--lookahead", type=int, metavar="N", help="A live step answers N frames late.  [default: 0]")
 @click.option(
     "--threads", type=click.IntRange(1, MAX_THREADS), metavar="N", help="CPU threads.  [default: every core]"
 )
@@ -72,6 +74,6 @@ def _row(trial: "Trial", won: bool) -> list[str]:
         options.precision + (f", float {' '.join(options.float_layers)}" if options.float_layers else ""),
         *(part or "" for part in (options.convs, options.scan, options.gru)),
         "winner" if won else "finalist" if trial.finalist else trial.dropped or "slower",
-        f"{trial.latency_ms:.2f}" if trial.latency_ms else "",
+        f"{trial.latency_ms:.3g}" if trial.latency_ms else "",
         *((f"{trial.loss.px:+.3f}", f"{trial.loss.drift_px:.3f}") if trial.loss else ("", "")),
     ]

@@ -7,6 +7,7 @@ from tdt_deploy import spec
 from tdt_deploy.training.recipe import Augment
 
 _SIZE = np.array([spec.GRID_WIDTH, spec.GRID_HEIGHT])
+_MOST_HOT_PIXELS = 20
 _CELL_CENTRES = np.indices((spec.GRID_HEIGHT, spec.GRID_WIDTH))[::-1].reshape(2, -1).T + 0.5  # x, y
 
 
@@ -27,8 +28,31 @@ def augment(
     if how.thin and random.random() < 0.5:
         active = np.flatnonzero(cells != 0)
         cells.put(active[random.random(len(active)) < random.uniform(0, how.thin)], 0)
+    if how.pause and random.random() < how.pause:
+        cells, xy = _paused(cells.reshape(frames.shape), xy, random)
+    if how.noise and random.random() < 0.5:
+        _add_noise(cells.reshape(len(frames), -1), how.noise, random)
     moved = xy @ matrix + offset
     return cells.reshape(frames.shape), np.where(_on_grid(moved)[:, None], moved, np.nan)
+
+
+def _paused(frames: np.ndarray, xy: np.ndarray, random: Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Empty frames go in, and push the last ones out. A label is the position as its frame begins."""
+    count = len(frames)
+    start, length = 1 + int(random.uniform(0, 0.7 * (count - 1))), int(random.uniform(0, 0.8 * count))
+    order = np.arange(count) - (np.arange(count) - start).clip(0, length)
+    frames = frames[order]
+    frames[start : start + length] = 0
+    return frames, xy[order]
+
+
+def _add_noise(cells: np.ndarray, most: float, random: Generator) -> None:
+    """To (T, cells), in place. A stray event sets one of a code's four bits, and a hot pixel any of them."""
+    scale = 1 if cells.dtype == np.uint8 else spec.CODE_SCALE
+    stray = random.integers(cells.size, size=int(most * random.random() ** 2 * cells.size))
+    cells.put(stray, np.maximum(cells.take(stray), (1 << random.integers(4, size=len(stray))) / scale))
+    hot = random.integers(cells.shape[1], size=random.integers(_MOST_HOT_PIXELS + 1))
+    cells[:, hot] = random.integers(spec.CODE_SCALE + 1, size=(len(cells), len(hot))) / scale
 
 
 def _on_grid(xy: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The form of TDTracker that trains quickly. It has no parameters but the network's own."""
 
+import math
 from typing import cast
 
 import torch
@@ -10,6 +11,7 @@ from tdt_deploy import spec
 from tdt_deploy.model.network import ConvBlock, TDTracker, convolution
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_JOINED_WINDOWS = 4
 
 
 def native_precision(device: torch.device) -> str:
@@ -44,7 +46,13 @@ class FastForm(nn.Module):
             if block.layer.pool > 1:
                 x = F.avg_pool2d(x, block.layer.pool)
         maps = x.to(torch.float32, memory_format=torch.contiguous_format).unflatten(0, frames.shape[:2])
-        return self.network.logits(self.network.features(maps))
+        features = self.network.features(maps)
+        if not (self.training and self.network.architecture.causal):
+            return self.network.logits(features)
+        # Windows run on into one another, so that it learns to recover from an old and wrong state.
+        streams = len(frames) // math.gcd(len(frames), _JOINED_WINDOWS)
+        logits_x, logits_y = self.network.logits(features.reshape(streams, -1, features.shape[-1]))
+        return logits_x.reshape(*frames.shape[:2], -1), logits_y.reshape(*frames.shape[:2], -1)
 
     def _block(self, block: ConvBlock, x: Tensor, scale: float, window: int) -> Tensor:
         """One convolution and its batch norm, over (B × T, C, H, W)."""

@@ -28,6 +28,8 @@ class Augment:
     shift_px: Annotated[float, Meta(ge=0, le=spec.GRID_WIDTH)] = 0
     speed_up: Annotated[int, Meta(ge=1, le=10)] = 1  # keep every nth frame, with n up to this
     thin: Share = 0  # half of the windows lose up to this share of their active cells
+    noise: Share = 0  # half of the windows gain hot pixels, and stray events in up to this share of cells
+    pause: Share = 0  # in this share of the windows, the eye stands still for a while
 
 
 @dataclass(frozen=True)

@@ -25,10 +25,11 @@ from tdt_deploy.training.batches import Batches
 from tdt_deploy.training.cache import Cached
 from tdt_deploy.training.distil import Clip, Teacher, sample_clips, simulated_clips, store_clips
 from tdt_deploy.training.loop import Dataset, fit
-from tdt_deploy.training.recipe import Recipe, load_recipe
+from tdt_deploy.training.recipe import Recipe
 from tdt_deploy.training.run_folder import RunFolder, locked
 from tdt_deploy.training.start import starting_network
 from tdt_deploy.training.step import Stepper
+from tdt_deploy.training.students import student_recipe
 from tdt_deploy.training.world import choose_device
 from tdt_deploy.workflows.judge_student import Judged, judge
 
@@ -65,6 +66,7 @@ class Compressed:
     loss_px: float  # the growth of the mean error or, without labels, the drift
     passed: bool
     notes: tuple[str, ...]
+    live: bool  # whether both were judged, and timed, as live steps
 
 
 def compress(
@@ -73,6 +75,8 @@ def compress(
     output: PathLike,
     *,
     size: PathLike = "small",
+    live: bool = False,
+    lookahead: int = 0,
     minutes: float = 10,
     validation: PathLike | Data | None = None,
     max_loss: float | None = None,
@@ -92,7 +96,7 @@ def compress(
     teacher = load_checkpoint(checkpoint, storage.from_table(reading, CheckpointOptions, "compress"))
     output = check_output(output, STUDENT, [teacher.path, *data.files()])
     representation = teacher.network.variant.representation
-    recipe = load_recipe(storage.find_recipe(size, "students"), representation=representation)
+    recipe = student_recipe(size, representation, live, lookahead)
     recordings, held_out = _split(data, validation)
     folder = check_folder(f"{output}.run")
     identity = (
@@ -131,19 +135,14 @@ def compress(
     loss_px = sides[1].drift_px
     if sides[0].accuracy and sides[1].accuracy:
         loss_px = sides[1].accuracy.mean_px - sides[0].accuracy.mean_px
-    limit = (
-        max_loss
-        if max_loss is not None
-        else spec.MAX_LOSS_PX
-        if sides[0].accuracy
-        else spec.MAX_STUDENT_DRIFT_PX
-    )
+    if max_loss is None:
+        max_loss = spec.MAX_LOSS_PX if sides[0].accuracy else spec.MAX_STUDENT_DRIFT_PX
     notes = (*teacher.notes, *data.notes(), *_notes(sides[0], held_out))
-    if not loss_px <= limit:
-        return Compressed(last, *sides, loss_px, False, notes)
+    if not loss_px <= max_loss:
+        return Compressed(last, *sides, loss_px, False, notes, recipe.architecture.causal)
     save_checkpoint(student.network, output, teacher=teacher.origin)
     shutil.rmtree(folder)
-    return Compressed(output, *sides, loss_px, True, notes)
+    return Compressed(output, *sides, loss_px, True, notes, recipe.architecture.causal)
 
 
 def _split(data: Data, validation: PathLike | Data | None) -> tuple[list[Recording], list[Recording]]:
@@ -171,7 +170,7 @@ def _open_run(folder: Path, identity: str) -> Iterator[Schedule]:
         schedule = storage.read_json(path, Schedule, _FORMAT, "run") if path.exists() else Schedule(identity)
         if schedule.identity != identity:
             raise BadInput(
-                f"{folder} holds a run with another teacher, size or data. Delete it, or change the output."
+                f"{folder} holds a run with another teacher, student or data. Delete it, or change the output."
             )
         storage.write_json(path, schedule)
         yield schedule

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -15,14 +15,14 @@ from tdt_deploy.files import write_atomic
 from tdt_deploy.measure.timing import time_calls
 from tdt_deploy.metrics import Accuracy, accuracy, drift_px
 from tdt_deploy.model.checkpoint import Checkpoint
+from tdt_deploy.runners.base import Runner
 from tdt_deploy.runners.open import cpu_runtimes, open_runner
-from tdt_deploy.runners.pytorch import PyTorchRunner
 from tdt_deploy.spec import DEFAULT_WINDOW, Progress
 from tdt_deploy.training.cache import Cached
 from tdt_deploy.workflows.artifact import Converter
 from tdt_deploy.workflows.export_options import ExportOptions
 
-_MOST_CLIPS = 60
+_MOST_CLIPS = 40
 _TIMING_S = 0.5
 
 
@@ -32,7 +32,7 @@ class Judged:
     accuracy: Accuracy | None  # None without labels
     drift_px: float  # from the teacher
     multiply_adds: int  # for one frame
-    latency_ms: float  # of one int8 window, on the CPU runtime that is the fastest for it
+    latency_ms: float  # of one int8 window or live step, on the CPU runtime that is the fastest for it
     runtime: str
 
 
@@ -43,42 +43,49 @@ def judge(
     unseen: Sequence[Cached],
     progress: Progress,
 ) -> tuple[Judged, Judged]:
-    sides, clips = (teacher, student), spread(unseen, _MOST_CLIPS)
-    runners, found = [PyTorchRunner(side) for side in sides], []
-    for done, clip in enumerate(clips):
-        progress("Judging", done, len(clips))
-        frames = clip.window(0, DEFAULT_WINDOW)[0][None]
-        found.append([runner.run(frames).xy[0, : len(clip)] for runner in runners])
-    xy, truth_xy = np.concatenate(found, axis=1), np.concatenate([clip.xy for clip in clips])
-    times = _fastest(sides, seen[0].window(0, DEFAULT_WINDOW)[0], progress)
+    """A causal student is held against its teacher's live form, at the same lookahead."""
+    sides, clips, names = (teacher, student), spread(unseen, _MOST_CLIPS), cpu_runtimes()
+    network, frames = student.network.architecture, seen[0].window(0, DEFAULT_WINDOW)[0]
+    shape = ExportOptions(runtime=names[0], live=network.causal, lookahead=network.lookahead)
+    with tempfile.TemporaryDirectory(prefix="tdt-deploy-") as folder, ExitStack() as stack:
+
+        def opened(converter: Converter, options: ExportOptions) -> Runner:
+            path = Path(folder, f"{converter.name}-{options.runtime}-{options.precision}.onnx")
+            write_atomic(path, converter.make(options).content)
+            return stack.enter_context(open_runner(path))
+
+        xy, calls = [], {}
+        for index, side in enumerate(sides):
+            weights = side.network.weights()
+            # Ranges from one window are enough: they do not change the time.
+            ranges = measure_ranges(weights, side.origin, [frames], "resting")
+            converter = Converter(str(index), weights, side.origin, ranges)
+            exact, found = opened(converter, shape), []
+            for done, clip in enumerate(clips, index * len(clips)):
+                progress("Judging", done, 2 * len(clips))
+                found.append(_positions(exact, clip))
+            xy.append(np.concatenate(found))
+            for name in names:
+                runner = opened(converter, replace(shape, precision="int8", runtime=name))
+                calls[index, name] = partial(runner.run, frames[None, : runner.window])
+        timed = time_calls(calls, _TIMING_S, progress)
+    truth_xy = np.concatenate([clip.xy for clip in clips])
     first, second = (
         Judged(
             len(truth_xy),
-            None if np.isnan(truth_xy).all() else accuracy(own, truth_xy),
-            drift_px(own, xy[0]),
+            None if np.isnan(truth_xy).all() else accuracy(xy[index], truth_xy),
+            drift_px(xy[index], xy[0]),
             side.network.architecture.multiply_adds,
-            *fastest,
+            *min((timed[index, name].p50, name) for name in names),
         )
-        for side, own, fastest in zip(sides, xy, times, strict=True)
+        for index, side in enumerate(sides)
     )
     return first, second
 
 
-def _fastest(sides: Sequence[Checkpoint], frames: np.ndarray, progress: Progress) -> list[tuple[float, str]]:
-    """Ranges from one window are enough: they do not change the time."""
-    names = cpu_runtimes()
-    with tempfile.TemporaryDirectory(prefix="tdt-deploy-") as folder, ExitStack() as stack:
-        calls = {}
-        for index, side in enumerate(sides):
-            weights = side.network.weights()
-            converter = Converter(
-                "", weights, side.origin, measure_ranges(weights, side.origin, [frames], "resting")
-            )
-            for name in names:
-                write_atomic(
-                    path := Path(folder, f"{index}-{name}.onnx"),
-                    converter.make(ExportOptions("int8", name)).content,
-                )
-                calls[index, name] = partial(stack.enter_context(open_runner(path)).run, frames[None])
-        timed = time_calls(calls, _TIMING_S, progress)
-    return [min((timed[index, name].p50, name) for name in names) for index in range(len(sides))]
+def _positions(runner: Runner, clip: Cached) -> np.ndarray:
+    late = runner.lookahead or 0
+    frames = clip.window(0, DEFAULT_WINDOW + late)[0]
+    runner.reset()
+    calls = frames.reshape(-1, *runner.signature.frames.shape)
+    return np.concatenate([runner.run(call).xy[0] for call in calls])[late : late + len(clip)]

@@ -27,7 +27,7 @@ from tdt_deploy.spec import Precision, Progress, no_progress
 from tdt_deploy.workflows.artifact import Converter
 from tdt_deploy.workflows.calibrate import calibrate_on
 from tdt_deploy.workflows.export import Exported, export
-from tdt_deploy.workflows.export_check import INT8_FRAMES, Reference, Sample
+from tdt_deploy.workflows.export_check import INT8_FRAMES, LIVE_FRAMES, Reference, Sample
 from tdt_deploy.workflows.export_options import ExportOptions, describe, forms_to_try, read_options
 
 _SUFFIXES = {"graph": ".onnx", "plan": ".engine"}
@@ -86,9 +86,8 @@ def tune(
         check_output(target.with_suffix(".toml"), TUNED_RECIPE)
 
     calibrated = calibrate_on(loaded, data, CalibrationRecipe(), progress)
-    sample = Sample.for_int8(
-        calibrated.selection, manifest.variant.representation, INT8_FRAMES, labelled=True
-    )
+    count = LIVE_FRAMES if base.live else INT8_FRAMES
+    sample = Sample.for_int8(calibrated.selection, manifest.variant.representation, count, labelled=True)
     reference = Reference(loaded, manifest, sample, progress)
     converter = Converter(str(loaded.path), loaded.network.weights(), loaded.origin, calibrated.ranges)
     with tempfile.TemporaryDirectory(prefix="tdt-deploy-") as folder:

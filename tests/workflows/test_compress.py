@@ -50,7 +50,7 @@ def test_a_run_that_loses_too_much_is_kept_and_more_minutes_extend_it(
     assert "the error was not measured" in shown and "more --minutes" in shown and not output.exists()
     cli(*command, "--minutes", 0.2, "--max-loss", 0, code=1)
     assert json.loads((run / "round-2" / "history.json").read_text())["fine_tuning"]
-    with pytest.raises(BadInput, match="another teacher, size or data"):
+    with pytest.raises(BadInput, match="another teacher, student or data"):
         compress(small_checkpoint, data / "1_1", output, **quick)
     assert "loss" not in cli(*command, "--minutes", 0.2, "--max-loss", 99).output  # no step is left to take
     assert not run.exists() and load_checkpoint(output).network.architecture.features == 128
