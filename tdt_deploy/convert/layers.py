@@ -9,7 +9,7 @@ from tdt_deploy.convert.convs import Maps
 from tdt_deploy.convert.graph import Graph, Value
 from tdt_deploy.decoding import smoothing_matrix
 from tdt_deploy.model.weights import Weights, adaptive_pool_matrix, fourier_matrices
-from tdt_deploy.runners.signature import LOGITS, POSITIONS
+from tdt_deploy.runners.signature import LOGITS, OUTPUT_SIZES, POSITIONS
 from tdt_deploy.runtimes import GraphStyle
 
 
@@ -82,12 +82,13 @@ class Layers:
         """The two heads and their decoding, which become the graph's outputs."""
         g, shape = self.graph, (self.batch, frames)
         g.begin("heads")
-        x = g.transpose(x, 1, 0, 2) if self.batch > 1 else g.reshape(x, *shape, -1)
+        x = g.transpose(x, 1, 0, 2) if self.batch > 1 else x
+        x = g.reshape(x, self.batch * frames, -1)  # as a matrix, a product fuses with its bias and ReLU
         positions, peaks = [], []
-        for name, head, bins in zip(
-            LOGITS, ("fc_1", "fc_2"), (spec.GRID_WIDTH, spec.GRID_HEIGHT), strict=True
-        ):
+        for name, head in zip(LOGITS, ("fc_1", "fc_2"), strict=True):
+            [bins] = OUTPUT_SIZES[name]
             logits = self.module(g.op("Relu", self.module(x, f"{head}.0")), f"{head}.3")
+            logits = g.reshape(logits, *shape, bins)
             g.output(name, logits, np.float32, (*shape, bins))
             positions.append(g.cast(g.op("ArgMax", logits, axis=2), np.int64, np.float32))
             smooth = g.op("MatMul", logits, smoothing_matrix(bins))

@@ -60,6 +60,7 @@ class Runner(ABC):
         self.path, self.signature, self.manifest = path, signature, manifest
         self.variant = manifest.variant if manifest else variant
         self.representation = self.variant.representation if self.variant else signature.representation
+        self._logit_names = [signature.names[name] for name in LOGITS]
         self.batch, self.window = signature.frames.shape[:2]
         live = manifest.live if manifest else None
         self.lookahead = live.lookahead if live else None  # None unless live
@@ -94,12 +95,14 @@ class Runner(ABC):
 
     def logits(self, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Like `run`, but the logits for x (B, T, 80) and y (B, T, 60)."""
-        x, y = self._execute(self._fit(frames), [self.signature.names[name] for name in LOGITS])
+        x, y = self._execute(self._fit(frames), self._logit_names)
         return x.astype(np.float32), y.astype(np.float32)
 
     def _fit(self, frames: np.ndarray) -> np.ndarray:
         self.check_open()
         wanted = self.signature.frames
+        if frames.dtype == wanted.dtype and frames.shape == wanted.shape and frames.flags.c_contiguous:
+            return frames
         if frames.dtype == np.uint8 and wanted.dtype.kind == "f":
             frames = np.divide(frames, spec.CODE_SCALE, dtype=np.float32)
         if frames.shape != wanted.shape or frames.dtype.kind != wanted.dtype.kind:

@@ -14,10 +14,11 @@ import onnxruntime as ort
 from tdt_deploy.errors import BadInput, Unavailable, first_line, out_of_memory
 from tdt_deploy.manifest import Manifest
 from tdt_deploy.runners.base import Device, Runner, RunOptions
-from tdt_deploy.runners.signature import NEXT_PREFIX, Signature
+from tdt_deploy.runners.signature import NEXT_PREFIX, OUTPUT_SIZES, Signature
 from tdt_deploy.runtimes import RUNTIMES, STYLES
 
 _CUDA = ("CUDAExecutionProvider", {"use_tf32": "0"})
+_DTYPES = {"tensor(float16)": np.float16, "tensor(float)": np.float32, "tensor(double)": np.float64}
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,16 @@ class OnnxRuntimeRunner(Runner):
             ) from error
         if self._session.get_providers()[0] != self.provider:  # it falls back to the CPU without a word
             raise absent
+        self._results = self._result_arrays()
         self.reset()
+
+    def _result_arrays(self) -> dict[str, np.ndarray]:
+        """Every call writes into these. Fetching outputs afresh would take a tenth of a student's tick."""
+        types = {tensor.name: tensor.type for tensor in self._session.get_outputs()}
+        return {
+            own: np.zeros((self.batch, self.window, *OUTPUT_SIZES[name]), _DTYPES[types[own]])
+            for name, own in self.signature.names.items()
+        }
 
     def _providers(self) -> list[Any]:
         return [self.provider]
@@ -88,8 +98,8 @@ class OnnxRuntimeRunner(Runner):
         ]
         self._bindings = [self._session.io_binding() for _ in range(2)]
         for binding, now, then in zip(self._bindings, buffers, reversed(buffers), strict=True):
-            for name in self.signature.names.values():
-                binding.bind_output(name)
+            for name, array in self._results.items():
+                binding.bind_output(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
             for state, source, target in zip(states, now, then, strict=True):
                 binding.bind_ortvalue_input(state.name, source)
                 binding.bind_ortvalue_output(NEXT_PREFIX + state.name, target)
@@ -105,8 +115,7 @@ class OnnxRuntimeRunner(Runner):
                 f"ONNX Runtime cannot run {self.path}: {first_line(error)}"
             ) from error
         self._bindings.reverse()
-        results = dict(zip(self.signature.names.values(), binding.get_outputs(), strict=False))
-        return [results[name].numpy() for name in outputs]
+        return [self._results[name] for name in outputs]
 
     def close(self) -> None:
         self._bindings, self._buffers, self._session = [], [], None

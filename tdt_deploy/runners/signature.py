@@ -17,9 +17,10 @@ if TYPE_CHECKING:
 FRAMES = "frames"
 LOGITS = ("logits_x", "logits_y")
 POSITIONS = ("xy", "confidence")
-STATE_PREFIX = (
-    "state_"  # a live step's input `state_a` starts as zeros, and is then its output `next_state_a`
-)
+# Of each output, after its batch and window.
+OUTPUT_SIZES = dict(zip(LOGITS + POSITIONS, [(spec.GRID_WIDTH,), (spec.GRID_HEIGHT,), (2,), ()], strict=True))
+# A live step's input `state_a` starts as zeros, and is then its output `next_state_a`.
+STATE_PREFIX = "state_"
 NEXT_PREFIX = "next_"
 DYNAMIC = -1
 
@@ -93,7 +94,7 @@ def engine_signature(
     )
     spec.check_shape(window, batch, Variant())
     names = {name: found[0] for name, found in zip(LOGITS, heads, strict=True)}
-    if output_names >= {*LOGITS, *POSITIONS}:
+    if {tensor.name for tensor in results if tensor.dtype.kind == "f"} >= {*LOGITS, *POSITIONS}:
         names |= {name: name for name in POSITIONS}
     return Signature(replace(frames, shape=(batch, window, *frames.shape[2:])), states, names)
 

@@ -170,7 +170,7 @@ def _open_run(folder: Path, identity: str) -> Iterator[Schedule]:
         schedule = storage.read_json(path, Schedule, _FORMAT, "run") if path.exists() else Schedule(identity)
         if schedule.identity != identity:
             raise BadInput(
-                f"{folder} holds a run with another teacher, student or data. Delete it, or change the output."
+                f"{folder} holds a run with another teacher, student or data. Delete it, or change -o."
             )
         storage.write_json(path, schedule)
         yield schedule

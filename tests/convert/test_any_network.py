@@ -1,11 +1,13 @@
 """Small random descriptions: every form of each is the same network."""
 
 import copy
+from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from graphs import live_logits, make_graph, open_graph, reference_logits, stream
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from tensorrt_rules import violations
 
@@ -68,6 +70,49 @@ def test_a_live_step_is_the_network(tmp_path_factory, network, runtime, form, lo
         np.testing.assert_allclose(
             wanted[9], reference_logits(network, frames[None, : 10 + lookahead])[0, 9], atol=1e-3
         )
+
+
+@settings(max_examples=20)
+@given(networks(), runtimes, st.sampled_from(["operator", "unrolled"]), st.integers(0, 3))
+def test_a_causal_network_is_the_same_as_a_step_and_as_a_window(
+    tmp_path_factory, network, runtime, gru, lookahead
+):
+    convs = tuple(replace(conv, causal=True) for conv in network.architecture.convs)
+    network = seeded(
+        replace(network.architecture, convs=convs, bidirectional=False, mamba=None, lookahead=lookahead)
+    )
+    folder, frames = tmp_path_factory.mktemp("any"), probe_frames(24)
+    whole = reference_logits(network, frames[None])[0]
+    wanted = whole[: len(frames) - lookahead]
+    np.testing.assert_allclose(live_logits("causal", network, frames, 8, lookahead), wanted, atol=1e-3)
+    with open_graph(folder, network, runtime, live=True, window=8, gru=gru) as runner:
+        assert runner.lookahead == lookahead
+        np.testing.assert_allclose(stream(runner, frames)[lookahead:], wanted, atol=1e-3)
+    with open_graph(folder, network, runtime, window=24, precision="int8", convs="2d") as runner:
+        rounded = np.concatenate(runner.logits(frames[None]), -1)[0, : len(wanted)]
+    with open_graph(folder, network, runtime, live=True, precision="int8", gru=gru) as runner:
+        assert response_error(stream(runner, frames)[lookahead:], rounded) < 0.05
+    with open_graph(folder, network, runtime, window=24, gru=gru) as runner:
+        np.testing.assert_allclose(np.concatenate(runner.logits(frames[None]), -1)[0], whole, atol=1e-3)
+    for live in (False, True):
+        assert (
+            violations(make_graph(network, "tensorrt", precision="fp16", live=live, window=4, gru=gru)) == []
+        )
+
+
+@given(
+    st.integers(2, 7), st.integers(0, 9), st.integers(0, 9), st.sampled_from(["onnxruntime", "openvino"]),
+    st.sampled_from(["2d", "3d"]),
+)  # fmt: skip
+def test_a_regrouped_convolution_is_the_plain_one(tmp_path_factory, stride, taller, wider, runtime, convs):
+    first = Conv(8, (1, stride + taller, stride + wider), stride)
+    network = seeded(Architecture((first, Conv(4, (1, 3, 3), 3)), features=64, gru=8, head=8))
+    folder, frames = tmp_path_factory.mktemp("any"), probe_frames(6).reshape(2, 3, 2, 60, 80)
+    shape, found = {"window": 3, "batch": 2, "convs": convs, "precision": "int8"}, []
+    for style in (STYLES[runtime], replace(STYLES[runtime], first_conv="plain")):
+        with patch.dict(STYLES, {runtime: style}), open_graph(folder, network, runtime, **shape) as runner:
+            found.append(np.concatenate(runner.logits(frames), -1))
+    assert response_error(*found) < 0.02
 
 
 @given(networks(), st.sampled_from(["a.pth", "a.safetensors"]))
