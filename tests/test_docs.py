@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tdt_deploy import Data, export
+from tdt_deploy import export
 from tdt_deploy.cli import COMMANDS, main
 from tdt_deploy.model.checkpoint import load_checkpoint, save_authors_layout
 from tdt_deploy.runners.open import open_runner
@@ -16,6 +16,9 @@ from tdt_deploy.simulator.recordings import simulate
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+# Other examples need what these two write, so they run first, and only once however many pages show them.
+INT8 = "--precision int8 --calib event_data --split train_files.txt"
+RUN_FIRST = [f"export best.pth -o {output} {INT8}".split() for output in ("tracker.onnx", "live.onnx --live")]
 
 
 def text_of(page):
@@ -28,7 +31,7 @@ def commands_in(text):
 
 
 @pytest.fixture(scope="module")
-def workspace(tmp_path_factory):
+def workspace(tmp_path_factory, cli):
     """The files that the docs take for granted, made of simulated eyes and the bundled weights."""
     folder = tmp_path_factory.mktemp("docs")
     for made, name in zip(simulate(folder, 3, 1.5, seed=31), ["5_1", "7_3", "9_1"], strict=True):
@@ -37,9 +40,10 @@ def workspace(tmp_path_factory):
     (folder / "train_files.txt").write_text("5_1\n7_3\n")
     (folder / "val_files.txt").write_text("9_1\n")
     save_authors_layout(load_checkpoint("demo").network, folder / "best.pth")
-    options = {"precision": "int8", "calib": Data(folder / "event_data", folder / "train_files.txt")}
-    export("demo", folder / "tracker.onnx", **options)
-    export("demo", folder / "live.onnx", live=True, **options)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        for command in RUN_FIRST:
+            cli(*command)
     return folder
 
 
@@ -57,7 +61,8 @@ def test_examples_run(page, workspace, cli, shared, monkeypatch):
         if language == "python":
             exec(block, {})
         for command in commands_in(block):
-            cli(*command)
+            if command not in RUN_FIRST:
+                cli(*command)
 
 
 @every_page
