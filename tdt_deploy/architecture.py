@@ -109,19 +109,25 @@ class Architecture:
     @property
     def multiply_adds(self) -> int:
         """For one frame, in the convolutions and the matrix products."""
-        given, total = spec.frame_shape(self.representation)[0], 0
+        return sum(self.layer_multiply_adds.values())
+
+    @property
+    def layer_multiply_adds(self) -> dict[str, int]:
+        """Those of every layer, in order, under the names that begin its nodes' names in a graph."""
+        given, counts = spec.frame_shape(self.representation)[0], {}
         for conv, (rows, columns) in zip(self.convs, self.map_sizes, strict=False):
-            total += (
+            counts[conv.name] = (
                 rows // conv.stride * (columns // conv.stride) * given * math.prod(conv.kernel) * conv.width
             )
             given = conv.width
         width = self.directions * self.gru
-        total += 3 * width * (self.features + self.gru) + self.head * (
-            2 * width + spec.GRID_WIDTH + spec.GRID_HEIGHT
-        )
+        counts["pool"] = 0
+        if self.filter:
+            counts["filter"] = 0
+        counts |= {"layernorm": 0, "gru": 3 * width * (self.features + self.gru)}
         if self.mamba:
-            total += self.mamba.inner * (3 * width + 2 * self.mamba.rank + 2 * self.mamba.state)
-        return total
+            counts["mamba"] = self.mamba.inner * (3 * width + 2 * self.mamba.rank + 2 * self.mamba.state)
+        return counts | {"heads": self.head * (2 * width + spec.GRID_WIDTH + spec.GRID_HEIGHT)}
 
     @property
     def stages(self) -> list[int]:

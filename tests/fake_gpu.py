@@ -6,6 +6,7 @@ A fake plan is a header and an ONNX graph, which ONNX Runtime runs on the fake d
 
 import ctypes
 import inspect
+import json
 import re
 import sys
 from importlib.machinery import ModuleSpec
@@ -25,6 +26,11 @@ HEADER = b"vtrt"
 STREAM = 0x57
 ELAPSED_MS = 0.25
 PROFILE = ((1, 2), (1, 4), (2, 6))  # least, tuned and most (batch, window) of a plan with dynamic shapes
+LAYERS = (  # name, metadata and ms. The first two are in the form of TensorRT-RTX's build log
+    ("conv1_spatial_myl0_1", "[ONNX Layer: conv1_spatial]\x1f[ONNX Layer: conv1_spatial/Relu_4]", 0.125),
+    ("__myl_FcCastAdd_myl0_9", "[ONNX Layer: gru/MatMul_34]\x1f[ONNX Layer: gru/Add_37]", 0.0625),
+    ("__myl_Cast_myl0_18", "", 0.03125),
+)
 
 
 class FakeGpu:
@@ -258,6 +264,18 @@ def tensorrt_module(gpu):
             super().__init__("execution context")
             self._session, self._tensors, self._inputs = engine._session, engine._tensors, engine._inputs
             self._addresses, self._leading, self._warm = {}, (), False
+            self._profiler, self._emits, self._unreported = None, True, []
+
+        profiler = property(fset=lambda self, value: setattr(self, "_profiler", value))
+        enqueue_emits_profile = property(fset=lambda self, value: setattr(self, "_emits", value))
+
+        def report_to_profiler(self):
+            assert gpu.depth and not gpu.queue
+            reported = bool(self._unreported) and self._unreported.pop()
+            self._unreported.clear()
+            for name, _, ms in LAYERS if reported else ():
+                self._profiler.report_layer_time(name, ms)
+            return reported
 
         def set_input_shape(self, name, shape):
             self._leading = shape[:2]
@@ -285,7 +303,14 @@ def tensorrt_module(gpu):
                 for name, tensor in self._tensors.items()
             }
 
+            unreported = self._unreported
+            profiled = isinstance(self._profiler, trt.IProfiler)  # a graph keeps what it was captured with
+            assert not (profiled and self._emits and gpu.capture is not None), (
+                "reporting waits for the stream"
+            )
+
             def run():
+                unreported.append(profiled)
                 names = [name for name in views if name not in inputs]
                 results = session.run(names, {name: views[name] for name in inputs})
                 for name, result in zip(names, results, strict=True):
@@ -293,6 +318,12 @@ def tensorrt_module(gpu):
 
             gpu.enqueue("execute", run)
             return True
+
+    @_like(trt.EngineInspector)
+    class Inspector:
+        def get_engine_information(self, format):
+            assert format == trt.LayerInformationFormat.JSON
+            return json.dumps({"Layers": [{"Name": name, "Metadata": nodes} for name, nodes, _ in LAYERS]})
 
     @_like(trt.ICudaEngine)
     class Engine(Owned):
@@ -328,6 +359,9 @@ def tensorrt_module(gpu):
         def create_execution_context(self, strategy=None):
             return Context(self)
 
+        def create_engine_inspector(self):
+            return Inspector()
+
     @_like(trt.Runtime)
     class Runtime(Owned):
         def __init__(self, logger):
@@ -342,6 +376,7 @@ def tensorrt_module(gpu):
             return Engine(gpu.graph or serialized_engine.removeprefix(HEADER))
 
     same = ("ILogger", "TensorFormat", "TensorIOMode", "ComputeCapability", "nptype", "__version__")
+    same += ("IProfiler", "LayerInformationFormat")
     return _module("tensorrt_rtx", Runtime=Runtime, **{name: getattr(trt, name) for name in same})
 
 

@@ -27,6 +27,23 @@ class Paced:
     delay_max_ms: float
 
 
+@dataclass(frozen=True)
+class LayerTime:
+    name: str
+    ms: float  # of one call
+    multiply_adds: int | None = None  # for one frame
+
+
+@dataclass(frozen=True)
+class Profile:
+    call_ms: float  # with no profiler, in the same process and just before
+    layers: list[LayerTime]
+
+    @property
+    def total_ms(self) -> float:
+        return sum(layer.ms for layer in self.layers)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Setup:
     """How an engine ran."""
@@ -65,6 +82,7 @@ class EngineResult(Setup):
     accuracy_by_recording: dict[str, Accuracy] = field(default_factory=dict)
     drift_px: float | None = None
     paced: Paced | None = None
+    profile: Profile | None = None
     notes: list[str] = field(default_factory=list)
     process_calls: list[int] = field(default_factory=list)  # each process's share of the samples, in order
     latency_ms: Latency  # host frames to host positions; for a live engine, events to position

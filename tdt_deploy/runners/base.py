@@ -61,6 +61,7 @@ class Runner(ABC):
         self.variant = manifest.variant if manifest else variant
         self.representation = self.variant.representation if self.variant else signature.representation
         self._logit_names = [signature.names[name] for name in LOGITS]
+        self.architecture = manifest.network if manifest else None
         self.batch, self.window = signature.frames.shape[:2]
         live = manifest.live if manifest else None
         self.lookahead = live.lookahead if live else None  # None unless live
@@ -97,6 +98,10 @@ class Runner(ABC):
         """Like `run`, but the logits for x (B, T, 80) and y (B, T, 60)."""
         x, y = self._execute(self._fit(frames), self._logit_names)
         return x.astype(np.float32), y.astype(np.float32)
+
+    def profile(self, frames: np.ndarray, count: int) -> dict[str, float]:
+        """Each node's ms, from `count` calls under the runtime's profiler. Later calls may be slower."""
+        return {}
 
     def _fit(self, frames: np.ndarray) -> np.ndarray:
         self.check_open()

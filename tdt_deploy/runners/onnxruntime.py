@@ -14,6 +14,7 @@ import onnxruntime as ort
 from tdt_deploy.errors import BadInput, Unavailable, first_line, out_of_memory
 from tdt_deploy.manifest import Manifest
 from tdt_deploy.runners.base import Device, Runner, RunOptions
+from tdt_deploy.runners.profilers.onnxruntime import node_ms
 from tdt_deploy.runners.signature import NEXT_PREFIX, OUTPUT_SIZES, Signature
 from tdt_deploy.runtimes import RUNTIMES, STYLES
 
@@ -45,24 +46,27 @@ class OnnxRuntimeRunner(Runner):
         )
         if self.provider not in ort.get_available_providers():
             raise absent
+        self._session = self._load(self._settings())
+        if self._session.get_providers()[0] != self.provider:  # it falls back to the CPU without a word
+            raise absent
+        self._results = self._result_arrays()
+        self.reset()
+
+    def _load(self, settings: ort.SessionOptions) -> Any:
         # On ARM it rewrites fp16 pools as channels-last ones, for which 1.23 then has no kernel.
         skipped = ["NhwcTransformer"] if self.precision == "fp16" else []
         try:
-            self._session = ort.InferenceSession(
-                _RawName(path),
-                self._settings(),
+            return ort.InferenceSession(
+                _RawName(self.path),
+                settings,
                 self._providers(),
                 enable_fallback=False,
                 disabled_optimizers=skipped,
             )
         except Exception as error:  # its errors share no base class
             raise out_of_memory(error) or BadInput(
-                f"ONNX Runtime cannot load {path}: {first_line(error)}"
+                f"ONNX Runtime cannot load {self.path}: {first_line(error)}"
             ) from error
-        if self._session.get_providers()[0] != self.provider:  # it falls back to the CPU without a word
-            raise absent
-        self._results = self._result_arrays()
-        self.reset()
 
     def _result_arrays(self) -> dict[str, np.ndarray]:
         """Every call writes into these. Fetching outputs afresh would take a tenth of a student's tick."""
@@ -117,6 +121,14 @@ class OnnxRuntimeRunner(Runner):
         self._bindings.reverse()
         return [self._results[name] for name in outputs]
 
+    def profile(self, frames: np.ndarray, count: int) -> dict[str, float]:
+        if self.device != "cpu":  # its events time a kernel's launch, and not the kernel
+            return {}
+        with tempfile.TemporaryDirectory(prefix="tdt-deploy-") as folder:
+            self._bindings, self._session = [], self._load(_profiling(self._settings(), folder))
+            self.reset()
+            return node_ms(self._session, lambda: self.run(frames), count)
+
     def close(self) -> None:
         self._bindings, self._buffers, self._session = [], [], None
 
@@ -148,10 +160,13 @@ class GpuProviderRunner(OnnxRuntimeRunner):
         ]
 
     def _settings(self) -> ort.SessionOptions:
-        settings = super()._settings()
-        settings.enable_profiling = True
-        settings.profile_file_prefix = str(Path(self._profile_folder, "profile"))
-        return settings
+        return _profiling(super()._settings(), self._profile_folder)
+
+
+def _profiling(settings: ort.SessionOptions, folder: str) -> ort.SessionOptions:
+    settings.enable_profiling = True
+    settings.profile_file_prefix = str(Path(folder, "profile"))
+    return settings
 
 
 def _operators_by_provider(profile: str) -> dict[str, set[str]]:

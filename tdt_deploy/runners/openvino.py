@@ -10,6 +10,7 @@ from tdt_deploy.errors import BadInput
 from tdt_deploy.extras import require
 from tdt_deploy.manifest import Manifest
 from tdt_deploy.runners.base import Runner, RunOptions
+from tdt_deploy.runners.profilers.openvino import node_ms
 from tdt_deploy.runners.signature import NEXT_PREFIX, Signature
 
 
@@ -21,7 +22,12 @@ class OpenVinoRunner(Runner):
     ) -> None:
         super().__init__(path, signature, options, manifest)
         self._ov = require("openvino", f"Running {path} on OpenVINO")
+        self._load(profiling=False)
+
+    def _load(self, profiling: bool) -> None:
+        path, signature = self.path, self.signature
         settings = {
+            "PERF_COUNT": profiling,
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": self.threads,
             "INFERENCE_PRECISION_HINT": "f32",  # left alone, it picks bf16 on CPUs that have it
@@ -60,6 +66,10 @@ class OpenVinoRunner(Runner):
         request.infer(share_outputs=True)
         self._requests.reverse()
         return [request.get_tensor(name).data for name in outputs]
+
+    def profile(self, frames: np.ndarray, count: int) -> dict[str, float]:
+        self._load(profiling=True)
+        return node_ms(self._requests, lambda: self.run(frames), count)
 
     def close(self) -> None:
         self._requests, self._compiled = [], None

@@ -9,6 +9,7 @@ from tdt_deploy.decoding import decode
 from tdt_deploy.errors import Unavailable
 from tdt_deploy.model.checkpoint import Checkpoint
 from tdt_deploy.runners.base import Runner, RunOptions
+from tdt_deploy.runners.profilers.pytorch import node_ms
 from tdt_deploy.runners.signature import POSITIONS, checkpoint_signature
 
 
@@ -23,7 +24,10 @@ class PyTorchRunner(Runner):
         self.notes += checkpoint.notes
         if self.device == "cuda" and not torch.cuda.is_available():
             raise Unavailable(f"Cannot run {self.path} on cuda: PyTorch finds no GPU. Use --device cpu.")
-        self._network = checkpoint.network.to(self.device)
+        self._network, self.architecture = checkpoint.network.to(self.device), checkpoint.network.architecture
+
+    def profile(self, frames: np.ndarray, count: int) -> dict[str, float]:
+        return node_ms(self._network, lambda: self.run(frames), count, self.device == "cuda")
 
     @torch.inference_mode()
     def _execute(self, frames: np.ndarray, outputs: Sequence[str]) -> list[np.ndarray]:

@@ -1,5 +1,6 @@
 """TensorRT and TensorRT-RTX plans: pinned memory, one stream, and CUDA graph replay."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ from tdt_deploy.manifest import Plan, read_plan
 from tdt_deploy.runners.base import Runner, RunOptions
 from tdt_deploy.runners.cuda import CudaError, Gpu, Work
 from tdt_deploy.runners.gpu import open_cuda
+from tdt_deploy.runners.profilers.tensorrt import new_profiler, node_ms, onnx_names
 from tdt_deploy.runners.signature import DYNAMIC, NEXT_PREFIX, Signature, TensorSpec, engine_signature
 from tdt_deploy.runners.tensorrt_log import logger_of
 
@@ -181,6 +183,23 @@ class TensorRTRunner(Runner):
             self.device_ms = cuda.elapsed_ms()
         self._turns.reverse()
         return [self._pinned[output] for output in outputs]
+
+    def profile(self, frames: np.ndarray, count: int) -> dict[str, float]:
+        self._profiler = new_profiler(self._trt)
+        with self._on_gpu():
+            for context in self._contexts:  # reporting within the enqueue would wait, and spoil the capture
+                context.profiler, context.enqueue_emits_profile = self._profiler, False
+            self._prepare_turns()
+            names = onnx_names(self._trt, self._engine)
+        turns = itertools.cycle(range(len(self._contexts)))
+
+        def report() -> float:
+            with self._on_gpu():
+                if not self._contexts[next(turns)].report_to_profiler():
+                    raise CudaError(f"TensorRT gave no profile ({self._log.cause()})")
+            return self.device_ms or 0
+
+        return node_ms(self._profiler, lambda: self.run(frames), report, count, names)
 
     def close(self) -> None:
         if self._runtime is not None:

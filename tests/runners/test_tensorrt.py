@@ -11,6 +11,7 @@ from onnx import parser
 from tdt_deploy import BadInput, Unavailable, export
 from tdt_deploy.files import sha256
 from tdt_deploy.manifest import Plan, read_graph, sidecar_path, write_plan
+from tdt_deploy.measure.profile import by_layer
 from tdt_deploy.model.probe import probe_frames
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.cuda import Gpu
@@ -195,3 +196,18 @@ def test_a_fault_during_a_call_is_reported_and_the_runner_still_closes(gpu, plan
         gpu.failing = dict.fromkeys(["cuStreamSynchronize", "cuMemFree"], "CUDA_ERROR_ILLEGAL_ADDRESS")
         runner.run(FRAMES)
     assert gpu.alive == []
+
+
+@pytest.mark.parametrize("name", ["window", "live"])
+@pytest.mark.parametrize("capturable", [True, False])
+def test_a_profile_names_the_nodes_in_each_layer(gpu, plan_of, name, capturable):
+    gpu.capturable = capturable
+    with open_runner(plan_of(name)) as runner:
+        frames = runner.signature.frames.zeros()
+        runner.run(frames)
+        gpu.calls.clear()
+        layers = by_layer(runner.profile(frames, 3), runner.architecture)
+    wanted = [("conv1_spatial", 0.125), ("gru", 0.0625), ("other", 0.03125)]
+    assert [(layer.name, layer.ms) for layer in layers[:-1]] == wanted
+    assert gpu.calls.count("replay") == (3 if capturable else 0)
+    assert not gpu.leaks()

@@ -16,6 +16,7 @@ from tdt_deploy.runners.base import Device, Runner, RunOptions
 from tdt_deploy.runners.fused.launch import Launch
 from tdt_deploy.runners.fused.program import Program, unsupported
 from tdt_deploy.runners.fused.sequence import MAX_RESIDENT_UNITS
+from tdt_deploy.runners.profilers.calls import OVERHEAD, medians, wall_ms
 from tdt_deploy.runners.signature import POSITIONS, checkpoint_signature
 from tdt_deploy.runners.torch_graph import GraphedCall
 
@@ -31,7 +32,7 @@ class FusedRunner(Runner):
         network = checkpoint.network
         signature = checkpoint_signature(network.variant, options.window, options.batch)
         super().__init__(checkpoint.path, signature, options, variant=network.variant)
-        self.precision = "fp16"
+        self.precision, self.architecture = "fp16", network.architecture
         self.notes += checkpoint.notes
         if part := unsupported(network.architecture):
             raise BadInput(
@@ -112,6 +113,14 @@ class FusedRunner(Runner):
     def stage_ms(self) -> dict[str, float]:
         """The GPU time of each kernel, run alone with warm caches."""
         return {launch.stage: _alone_ms(launch) for launch in self._launches}
+
+    def profile(self, frames: np.ndarray, count: int) -> dict[str, float]:
+        if self.device == "cpu":
+            return {}
+        outside = (
+            {OVERHEAD: wall_ms(lambda: self.run(frames)) - (self.device_ms or 0)} for _ in range(count)
+        )
+        return medians(outside) | self.stage_ms()
 
     def close(self) -> None:
         if self._program is not None:
