@@ -32,10 +32,13 @@ def _percentage(context: click.Context, parameter: click.Parameter, text: str) -
     metavar="PERCENT",
     help="How much slower NEW may be.",
 )
-@click.option("--data", metavar="DATA", help="Labelled recordings, to judge accuracy too.")
+@click.option("--data", metavar="DATA", help="Recordings to judge the answers on.  [default: simulated eyes]")
 @data_options("data")
 @click.option(
-    "--max-loss", type=float, metavar="PX", help="How much NEW's mean error may grow.  [default: 0.05]"
+    "--max-loss",
+    type=float,
+    metavar="PX",
+    help="How much NEW's mean error on labelled DATA may grow.  [default: 0.05]",
 )
 @click.option(
     "--base-python", metavar="PATH", help="Run BASE in this interpreter's installation of tdt-deploy."

@@ -23,7 +23,7 @@ from tdt_deploy.dataset import Data
 from tdt_deploy.errors import BadInput, TdtError, Unavailable
 from tdt_deploy.files import PathLike
 from tdt_deploy.manifest import RecordingId
-from tdt_deploy.measure.results import Paced, Setup
+from tdt_deploy.measure.results import Paced, Profile, Setup
 from tdt_deploy.measure.timing import Turn
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.open import kind_of, split_engine
@@ -55,6 +55,7 @@ class Installation:
 class Loaded(Setup):
     load_s: float
     calibrated_on: tuple[RecordingId, ...]
+    source: str | None = None  # the same for exports of the same weights and blocks
 
 
 class EngineProcess:
@@ -108,6 +109,10 @@ class EngineProcess:
     def replay(self, data: Data, progress: Progress = no_progress) -> Paced:
         return self._ask("replay", Paced, progress, data=self._sendable(data))
 
+    def profile(self) -> Profile | None:
+        """After it, the engine is of no use for timing."""
+        return self._ask("profile", Profile | None)
+
     def _sendable(self, record: RunOptions | Data) -> dict[str, Any]:
         """Only what is not at its default, since the other installation may have fewer fields."""
         changed, known = changed_fields(record), self.installation.options
@@ -118,7 +123,9 @@ class EngineProcess:
             )
         return changed
 
-    def _ask(self, request: str, kind: type[T], progress: Progress = no_progress, **arguments: object) -> T:
+    def _ask(
+        self, request: str, kind: type[T] | Any, progress: Progress = no_progress, **arguments: object
+    ) -> T:
         with suppress(OSError):  # a process that has died is reported below, with its last words
             self._process.stdin.write(encode([request, arguments]))
             self._process.stdin.flush()

@@ -59,8 +59,7 @@ class Truths:
             return []
         if not self.labelled:
             return [
-                f"{self.data.path} has no truth (no labels, or only zeros), so only latency and "
-                "drift were measured."
+                f"{self.data.path} has no truth (no labels, or only zeros), so no error was measured on it."
             ]
         return [
             f"Left out of the accuracy, having no truth (no labels, or only zeros): {listed(unlabelled)}."

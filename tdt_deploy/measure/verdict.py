@@ -5,7 +5,7 @@ The unit is the process, since samples within one are not independent.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -68,6 +68,18 @@ class Side:
 
 
 @dataclass(frozen=True)
+class Answers:
+    """The verdict on the two sides' positions."""
+
+    verdict: Verdict
+    reason: str
+    scored_on: str  # the data that the two mean errors are from
+    base_px: float
+    new_px: float
+    drift_px: float | None = None  # on data with no labels
+
+
+@dataclass(frozen=True)
 class Finding:
     """One engine against one other."""
 
@@ -77,6 +89,8 @@ class Finding:
     new: Side
     ratio: Ratio | None = None
     loss_px: float | None = None
+    scored_on: str | None = None
+    drift_px: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,26 +134,37 @@ def unpaired_ratio(base_ms: Sequence[float], new_ms: Sequence[float]) -> Ratio:
     return Ratio(estimate, (math.exp(low), math.exp(high)), SINGLE_CONFIDENCE, count)
 
 
-def judge(base: Side, new: Side, ratio: Ratio, tolerance: Tolerance, advice: str) -> Finding:
-    """`advice` is the next step where the latency is left undecided."""
-    verdict = ratio.verdict(tolerance.threshold)
-    relation = {"pass": "within", "regression": "past", "inconclusive": "too uncertain to set against"}
+def on_labelled(base_px: float, new_px: float, max_loss_px: float, name: str) -> Answers:
+    worse = new_px - base_px > max_loss_px
     reason = (
-        f"Latency changed by {ratio}, {relation[verdict]} the threshold of {100 * tolerance.threshold:g}%."
+        f"Mean error changed by {new_px - base_px:+.3f} px on {name}, {'past' if worse else 'within'} the "
+        f"limit of {max_loss_px:g} px."
     )
-    loss_px = None if base.mean_px is None or new.mean_px is None else new.mean_px - base.mean_px
-    if loss_px is not None:
-        change, limit = (
-            f"Mean error changed by {loss_px:+.3f} px",
-            f"the limit of {tolerance.max_loss_px:g} px",
-        )
-        if loss_px > tolerance.max_loss_px:
-            verdict, reason = "regression", f"{change}, past {limit}. {reason}"
-        else:
-            reason += f" {change}, within {limit}."
-    if verdict == "inconclusive":
+    return Answers("regression" if worse else "pass", reason, name, base_px, new_px)
+
+
+def judge(
+    base: Side, new: Side, ratio: Ratio, threshold: float, advice: str, answers: Answers | None
+) -> Finding:
+    """`advice` is the next step where the latency is left undecided."""
+    verdict = ratio.verdict(threshold)
+    relation = {"pass": "within", "regression": "past", "inconclusive": "too uncertain to set against"}
+    reason = f"Latency changed by {ratio}, {relation[verdict]} the threshold of {100 * threshold:g}%."
+    if verdict == "inconclusive" and not (answers and answers.verdict == "regression"):
         reason += f" {advice}"
-    return Finding(verdict, reason, base, new, ratio, loss_px)
+    if answers is None:
+        return Finding(verdict, reason, base, new, ratio)
+    overall = worst([verdict, answers.verdict])
+    return Finding(
+        overall,
+        f"{reason} {answers.reason}" if verdict == overall else f"{answers.reason} {reason}",
+        replace(base, mean_px=answers.base_px),
+        replace(new, mean_px=answers.new_px),
+        ratio,
+        answers.new_px - answers.base_px,
+        answers.scored_on,
+        answers.drift_px,
+    )
 
 
 def other_shapes(base: Setup, new: Setup) -> str | None:

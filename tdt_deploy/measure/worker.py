@@ -19,7 +19,8 @@ from tdt_deploy.measure import timing
 from tdt_deploy.measure.environment import installed_versions, peak_memory_mib
 from tdt_deploy.measure.paced import replay_recordings
 from tdt_deploy.measure.process import PROTOCOL, Installation, Loaded, encode
-from tdt_deploy.measure.results import Paced, Setup
+from tdt_deploy.measure.profile import profile_engine
+from tdt_deploy.measure.results import Paced, Profile, Setup
 from tdt_deploy.measure.workload import workload
 from tdt_deploy.runners.base import Runner, RunOptions
 from tdt_deploy.runners.open import open_runner
@@ -42,12 +43,16 @@ class Worker:
         runner = self.runner = open_runner(engine, msgspec.convert(options, RunOptions))
         load_s = time.perf_counter() - start
         self._work = workload(runner, None)
-        calibration = runner.manifest.calibration if runner.manifest else None
+        manifest = runner.manifest
+        calibration = manifest.calibration if manifest else None
         return Loaded(
             **{field.name: getattr(runner, field.name) for field in fields(Setup) if field.name != "engine"},
             engine=engine,
             load_s=round(load_s, 4),
             calibrated_on=calibration.recordings if calibration else (),
+            source=f"{manifest.checkpoint_sha256} {manifest.weights} {manifest.variant}"
+            if manifest
+            else None,
         )
 
     def warm_up(self, data: dict[str, Any] | None) -> float:
@@ -79,6 +84,11 @@ class Worker:
 
     def replay(self, data: dict[str, Any]) -> Paced:
         return replay_recordings(self.runner, _data(data).recordings(), self._progress)
+
+    def profile(self) -> Profile | None:
+        found = profile_engine(self.runner, self._work)
+        timing.wait_until_idle()
+        return found
 
 
 def _data(given: dict[str, Any]) -> Data:

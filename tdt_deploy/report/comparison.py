@@ -1,5 +1,6 @@
 """A comparison, as the terminal and the Markdown summary show it."""
 
+from tdt_deploy.measure.answers import SIMULATED
 from tdt_deploy.measure.verdict import Comparison
 from tdt_deploy.report.summary import markdown
 from tdt_deploy.report.tables import Table, figure, pixels
@@ -11,7 +12,9 @@ def comparison_table(comparison: Comparison) -> Table:
         for finding in comparison.findings
         for name, side in (("BASE", finding.base), ("NEW", finding.new))
     ]
-    return Table("Engines", ["", "engine", "p50 ms", "mean error px"], rows, left=2)
+    simulated = any(finding.scored_on == SIMULATED for finding in comparison.findings)
+    error = f"mean error px, {SIMULATED}" if simulated else "mean error px"
+    return Table("Engines", ["", "engine", "p50 ms", error], rows, left=2)
 
 
 def verdict_lines(comparison: Comparison) -> list[str]:

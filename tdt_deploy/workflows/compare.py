@@ -33,8 +33,9 @@ def compare(
 ) -> Comparison:
     """Judge two engines, measured now for at most about `seconds`, or two files that `bench` saved.
 
-    `threshold` is a share of BASE's latency, and `max_loss` is in pixels of mean error. `options` are the
-    fields of `RunOptions`, such as `threads=2`.
+    `threshold` is a share of BASE's latency, and `max_loss` is in pixels of mean error on labelled `data`.
+    Without labels, two engines' answers are judged on simulated eyes, and by their drift on any `data`.
+    `options` are the fields of `RunOptions`, such as `threads=2`.
     """
     for flag, value in (("--threshold", threshold), ("--max-loss", max_loss or 0), ("--seconds", seconds)):
         if not 0 <= value < math.inf:
@@ -59,12 +60,7 @@ def compare(
         )
     else:
         truths = Truths.read(as_data(data)) if data is not None else None
-        if truths and not truths.labelled:
-            raise BadInput(
-                f"{truths.data.path} has no truth, so accuracy cannot be compared on it. Give "
-                "recordings with labels, or leave out --data."
-            )
-        if max_loss is not None and not truths:
+        if max_loss is not None and not (truths and truths.labelled):
             raise BadInput("--max-loss needs labelled recordings to score on. Give them with --data.")
         finding, notes = compare_engines(base, new, base_python, how, truths, tolerance, seconds, progress)
         findings = [finding]

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+from tdt_deploy.errors import listed
 from tdt_deploy.measure.results import EngineResult, Results
 from tdt_deploy.measure.verdict import (
     Finding,
     Side,
     Tolerance,
     judge,
+    on_labelled,
     other_shapes,
     unpaired_ratio,
     version_notes,
@@ -39,7 +41,11 @@ def compare_saved(base: Results, new: Results, tolerance: Tolerance) -> tuple[li
             continue
         ratio = unpaired_ratio(b.process_medians_ms(), n.process_medians_ms())
         advice = "Save both with more --processes, or compare the engines themselves."
-        findings.append(judge(sides[0], sides[1], ratio, tolerance, advice))
+        answers = None
+        if b.accuracy and n.accuracy:
+            scored_on = listed(list(base.recordings)) or "the saved recordings"
+            answers = on_labelled(b.accuracy.mean_px, n.accuracy.mean_px, tolerance.max_loss_px, scored_on)
+        findings.append(judge(sides[0], sides[1], ratio, tolerance.threshold, advice, answers))
     notes = [
         "Saved runs were not interleaved: any change in the machine's load between them counts as NEW's."
     ]

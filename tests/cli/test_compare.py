@@ -9,8 +9,10 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import onnx
 import pytest
 import torch
+from onnx.numpy_helper import from_array, to_array
 from recordings import write_recording
 from toy_engines import MACHINE, made_up_result, made_up_results, toy_engine
 
@@ -19,6 +21,7 @@ from tdt_deploy import storage
 from tdt_deploy.measure import timing
 from tdt_deploy.measure.worker import Worker
 from tdt_deploy.model.checkpoint import load_checkpoint, save_authors_layout
+from tdt_deploy.model.probe import probe_frames
 from tdt_deploy.workflows import compare_engines as compare
 
 QUICK = ["--seconds", "0", "--threads", "1"]
@@ -28,6 +31,7 @@ QUICK = ["--seconds", "0", "--threads", "1"]
 def quick_pairs_in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(compare, "PAIR_S", 0.01)
+    monkeypatch.setattr(compare, "SIMULATED_EYES", 1)
 
 
 def finding():
@@ -57,9 +61,31 @@ def test_a_faster_engine_that_is_worse_is_a_regression(cli, tmp_path):
     assert (tmp_path / "c.md").read_text(encoding="utf-8").startswith("## tdt-deploy compare: regression")
 
 
+def test_with_no_data_a_reversed_head_is_a_regression(cli, monkeypatch):
+    monkeypatch.setattr(compare, "SIMULATED_EYES", 2)
+    monkeypatch.setattr(compare, "FEWEST_PROCESSES", 1)
+    tdt_deploy.export("demo", "base.onnx", window=10, calib=probe_frames(10), max_drift=100)
+    model = onnx.load("base.onnx")
+    for tensor in model.graph.initializer:
+        if tensor.dims in ([128, 80], [80]):
+            tensor.CopyFrom(from_array(to_array(tensor)[..., ::-1], tensor.name))
+    onnx.save(model, "new.onnx")
+    output = cli("compare", "base.onnx", "new.onnx", *QUICK, "--json", "c.json", code=1).output
+    assert "Regression: On simulated eyes" in output and "does not follow the eye in x." in output
+    assert finding()["scored_on"] == "simulated eyes" and finding()["base"]["mean_px"] < 3
+
+
+def test_data_with_no_labels_is_judged_by_drift(cli, monkeypatch):
+    monkeypatch.setattr(compare, "FEWEST_PROCESSES", 1)
+    engines = toy_engine("base.onnx", (46, 27)), toy_engine("new.onnx", (43, 23))
+    data = write_recording("data", labels="zeros")
+    output = cli("compare", *engines, *QUICK, "--data", data, "--json", "c.json", code=1).output
+    assert "which has no labels, NEW drifts 5.00 px" in output and finding()["drift_px"] == 5
+
+
 def test_base_python_runs_the_other_installations_runner(cli, tmp_path, monkeypatch):
     slower = (
-        "import time\nOnnxRuntimeRunner.run = lambda *a: print('noise') or time.sleep(0.03) or "
+        "import time\nOnnxRuntimeRunner.run = lambda *a: print('noise') or time.sleep(0.01) or "
         "Runner.run(*a)\n"
     )
     python, engine = installation(tmp_path / "base", slower), toy_engine(tmp_path / "live.onnx", lookahead=0)
@@ -68,7 +94,7 @@ def test_base_python_runs_the_other_installations_runner(cli, tmp_path, monkeypa
     monkeypatch.chdir(checkout)  # neither this nor PYTHONPATH may hide the base's own code
     cli("compare", engine, engine, "--base-python", python, "--threads", 1, "--json", tmp_path / "c.json")
     monkeypatch.chdir(tmp_path)
-    assert finding()["base"]["p50_ms"] > 30 > finding()["new"]["p50_ms"]
+    assert finding()["base"]["p50_ms"] > 10 > finding()["new"]["p50_ms"]
     assert Path(finding()["base"]["package"]).is_relative_to(tmp_path)
 
 
@@ -83,9 +109,9 @@ def test_base_python_runs_the_other_installations_runner(cli, tmp_path, monkeypa
 def test_pairs_are_added_until_the_interval_decides(cli, monkeypatch, log_ratios, seconds, code, pairs):
     class Process(compare.EngineProcess):
         def __init__(self, engine, python):
-            self.engine, self._worker = engine, Worker(None)
+            self.engine, self._worker = engine, Worker(lambda *step: None)
 
-        def _ask(self, request, kind, **arguments):
+        def _ask(self, request, kind, progress=None, **arguments):
             return getattr(self._worker, request)(**msgspec.to_builtins(arguments))
 
         def __exit__(self, *exception):
@@ -200,7 +226,7 @@ def test_a_damaged_results_file(cli, tmp_path, damage, words):
         ("a.onnx a.onnx --max-loss -1", "not negative"),
         ("a.onnx a.onnx --max-loss 0.1", "Give them with --data"),
         ("a.json b.json --ignore-unknown", "nothing is run"),
-        ("a.onnx a.onnx --data data", "has no truth"),
+        ("a.onnx a.onnx --data data --max-loss 0.1", "needs labelled recordings"),
         ("a.onnx a.onnx --json a.onnx", "also an input"),
         ("a.onnx a.onnx --base-python absent", "Cannot start absent"),
     ],

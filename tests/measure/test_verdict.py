@@ -2,7 +2,15 @@ import numpy as np
 import pytest
 
 from tdt_deploy.measure.timing import Turn
-from tdt_deploy.measure.verdict import Ratio, Side, Tolerance, judge, log_ratio, paired_ratio, unpaired_ratio
+from tdt_deploy.measure.verdict import (
+    Ratio,
+    Side,
+    judge,
+    log_ratio,
+    on_labelled,
+    paired_ratio,
+    unpaired_ratio,
+)
 
 
 def test_the_paired_interval_is_students():
@@ -44,9 +52,7 @@ def test_a_burst_of_load_does_not_move_a_pair():
 )
 def test_latency_and_accuracy_are_judged_together(interval, new_px, verdict):
     ratio = Ratio(np.mean(interval), interval, 0.99, 3)
-    finding = judge(
-        Side("a", mean_px=2.0), Side("b", mean_px=new_px), ratio, Tolerance(0.05, 0.05), "Try again."
-    )
+    finding = judge(Side("a"), Side("b"), ratio, 0.05, "Try again.", on_labelled(2.0, new_px, 0.05, "data"))
     assert finding.verdict == verdict
     assert ("Try again." in finding.reason) == (verdict == "inconclusive")
 

@@ -1,0 +1,82 @@
+"""Whether NEW's answers are worse than BASE's, where the user has given no labels.
+
+Simulated eyes have labels, but two good networks that were trained apart can differ widely on them. So they
+convict only an engine that has stopped following the eye, or one that has left its own checkpoint's answers.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tdt_deploy.measure.verdict import Answers, Verdict
+from tdt_deploy.metrics import drift_px
+from tdt_deploy.spec import DEFAULT_MAX_DRIFT_PX, MAX_STUDENT_DRIFT_PX
+
+SIMULATED = "simulated eyes"
+_LEAST_CORRELATION = 0.5
+_UNLIKE_PX = 3.0  # networks that suit the simulator are off by 1 to 1.5
+_SAME_ANSWERS_PX = 2 * DEFAULT_MAX_DRIFT_PX  # export lets each side drift that far from its checkpoint
+# How much the error on simulated eyes may grow: so many px, and this share of BASE's.
+_ONE_CHECKPOINT, _TWO_CHECKPOINTS = (DEFAULT_MAX_DRIFT_PX, 0.1), (1.0, 0.5)
+_GIVE_DATA = "Give labelled recordings with --data."
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Each side's positions (N, 2) for the same frames."""
+
+    base: np.ndarray
+    new: np.ndarray
+    one_checkpoint: bool  # whether both were exported from it, to compute the same thing
+
+
+def on_simulated(pair: Pair, truth_xy: np.ndarray) -> Answers:
+    base_px, new_px = drift_px(pair.base, truth_xy), drift_px(pair.new, truth_xy)
+    base_lost, new_lost = _lost_axes(pair.base, truth_xy), _lost_axes(pair.new, truth_xy)
+    px, share = _ONE_CHECKPOINT if pair.one_checkpoint else _TWO_CHECKPOINTS
+    limit_px, apart_px = base_px + px + share * base_px, drift_px(pair.base, pair.new)
+    limit = f"the limit of {limit_px:.2f} px"
+    verdict: Verdict
+    if apart_px <= DEFAULT_MAX_DRIFT_PX:
+        verdict, why = "pass", f"and the answers are {apart_px:.2f} px apart."
+    elif lost := [axis for axis in new_lost if axis not in base_lost]:
+        verdict, why = "regression", f"and NEW does not follow the eye in {' or '.join(lost)}."
+    elif new_lost:
+        verdict = "inconclusive"
+        why = f"and neither side follows the eye: these data are too unlike their own to tell. {_GIVE_DATA}"
+    elif new_px <= limit_px:
+        verdict, why = "pass", f"within {limit}."
+        if min(base_px, new_px) > _UNLIKE_PX:
+            why += " Such errors mean that these data are too unlike the models' own to show a small loss."
+    elif pair.one_checkpoint:
+        verdict, why = "regression", f"past {limit} for two engines of one checkpoint."
+    else:
+        verdict = "inconclusive"
+        why = f"past {limit}. NEW is worse, or these data are too unlike its own to tell. {_GIVE_DATA}"
+    reason = f"On {SIMULATED}, mean error went from {base_px:.2f} to {new_px:.2f} px, {why}"
+    return Answers(verdict, reason, SIMULATED, base_px, new_px)
+
+
+def on_unlabelled(pair: Pair, name: str, simulated: Answers) -> Answers:
+    """Drift shows that the answers have changed. Simulated eyes may tell which side is at fault."""
+    apart_px = drift_px(pair.base, pair.new)
+    limit_px = _SAME_ANSWERS_PX if pair.one_checkpoint else MAX_STUDENT_DRIFT_PX
+    within = apart_px <= limit_px
+    reason = (
+        f"On {name}, which has no labels, NEW drifts {apart_px:.2f} px from BASE, "
+        f"{'within' if within else 'past'} the limit of {limit_px:g} px."
+    )
+    verdict: Verdict = "pass" if within else "regression"
+    if simulated.verdict == "regression":  # a mirrored track drifts little while the eye is near the middle
+        verdict, reason = "regression", f"{reason} {simulated.reason}"
+    elif not within and simulated.verdict == "pass" and not pair.one_checkpoint:
+        verdict = "inconclusive"
+        reason += f" {simulated.reason} So either side may be the wrong one. {_GIVE_DATA}"
+    return replace(simulated, verdict=verdict, reason=reason, drift_px=apart_px)
+
+
+def _lost_axes(xy: np.ndarray, truth_xy: np.ndarray) -> list[str]:
+    """Those along which the positions do not correlate with the eye's. A constant or NaN does not."""
+    moved, wanted = xy - xy.mean(0), truth_xy - truth_xy.mean(0)
+    follows = (moved * wanted).mean(0) > _LEAST_CORRELATION * moved.std(0) * wanted.std(0)
+    return [axis for axis, kept in zip("xy", follows, strict=True) if not kept]
