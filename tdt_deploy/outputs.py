@@ -64,6 +64,9 @@ def _has_video_comment(path: Path) -> bool:
 _JSON = (".json", "")
 # An ONNX file opens with its IR version and its producer's name.
 GRAPH = Kind("an ONNX file from export", (".onnx",), _starts(rb"\x08.\x12\x0atdt-deploy"))
+POSTPROCESSING = Kind(
+    "an ONNX file from postprocess", GRAPH.suffixes, _starts(rb"\x08.\x12.tdt-deploy postprocess")
+)
 PLAN = Kind("a TensorRT plan with its sidecar", (".engine", ".plan", ".trt"), _has_sidecar)
 SIDECAR = Kind("a plan's sidecar", (".json",), has_keys("checkpoint_sha256", "plan"))
 RANGES = Kind("a ranges file", (".json",), has_keys("checkpoint_sha256", "limits"))

@@ -68,7 +68,11 @@ def test_examples_run(page, workspace, cli, shared, monkeypatch):
 @every_page
 def test_commands_have_the_flags_that_are_shown(page):
     for name, *words in commands_in(text_of(page)):
-        known = {flag for parameter in main.get_command(None, name).params for flag in parameter.opts}
+        known = {
+            flag
+            for parameter in main.get_command(None, name).params
+            for flag in parameter.opts + parameter.secondary_opts
+        }
         assert {word.strip("[]") for word in words if re.match(r"\[?--?[a-z]", word)} <= known, (name, words)
 
 

@@ -29,6 +29,7 @@ COMMANDS = (
     "bench",
     "compare",
     "track",
+    "postprocess",
     "score",
     "train",
     "simulate",

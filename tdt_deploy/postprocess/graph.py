@@ -42,7 +42,9 @@ def postprocess_graph(representation: spec.Representation = "binary_map") -> onn
     g.output("xy", _follow(g, measured, g.op("Where", blink, np.float32(0), gain)), np.float32, (1, _T, 2))
     g.output("blink", g.reshape(blink, 1, -1), bool, (1, _T))
     g.output("valid", g.reshape(valid, 1, -1), bool, (1, _T))
-    return g.model()
+    model = g.model()
+    model.producer_name += " postprocess"  # so that neither it nor an engine is written over the other
+    return model
 
 
 def _block_counts(g: Graph, representation: spec.Representation) -> Value:

@@ -15,7 +15,11 @@ from tdt_deploy.model.checkpoint import load_checkpoint, save_authors_layout
 
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*[a-z]")
 FLAGS = {
-    name: {flag for option in commands.main.get_command(None, name).params for flag in option.opts}
+    name: {
+        flag
+        for option in commands.main.get_command(None, name).params
+        for flag in option.opts + option.secondary_opts
+    }
     for name in commands.COMMANDS
 }
 JOBS = [
