@@ -55,9 +55,14 @@ def _block_counts(g: Graph, representation: spec.Representation) -> Value:
         active = g.cast(g.op("Greater", g.concat(2, off, on), np.float32(0)), bool, np.uint8)
     else:
         active = g.op("Clip", frames, np.uint8(0), np.uint8(1))
-    blocks = np.tile(np.eye(BLOCKS[2], dtype=np.int8).repeat(BLOCK, 0), (BLOCK, 1))
+    blocks = _summing(BLOCK, spec.GRID_WIDTH, BLOCK, np.int8)
     counts = g.op("MatMulInteger", g.reshape(active, -1, len(blocks)), blocks)
     return g.reshape(g.cast(counts, np.int32, np.float32), -1, *BLOCKS)
+
+
+def _summing(rows: int, width: int, columns: int, dtype: type[np.generic]) -> np.ndarray:
+    """The matrix that takes `rows` rows of `width`, end to end, to their sums over each run of `columns`."""
+    return np.tile(np.eye(width // columns, dtype=dtype).repeat(columns, 0), (rows, 1))
 
 
 def _decode(g: Graph) -> Value:
@@ -83,13 +88,14 @@ def _gain(g: Graph, counts: Value) -> Value:
         support = Σ max(n − m − SIGMAS·√m − CELLS, 0)
         gain = clip((support − LEAST) / FULL, 0, 1) ^ POWER
     """
-    area = _REGION[0] * _REGION[1]
-    n = g.op("Mul", g.op("AveragePool", counts, kernel_shape=_REGION, strides=_REGION), np.float32(area))
-    m = g.op("ReduceMean", n, [2, 3])
+    down, across = _REGION
+    n = g.op("MatMul", g.reshape(counts, -1, down * BLOCKS[2]), _summing(down, BLOCKS[2], across, np.float32))
+    n = g.reshape(n, -1, 2, BLOCKS[1] // down * BLOCKS[2] // across)
+    m = g.op("ReduceMean", n, [2])
     noise = g.op("Sum", m, g.op("Mul", g.op("Sqrt", m), np.float32(_NOISE_SIGMAS)), np.float32(_NOISE_CELLS))
-    support = g.op("ReduceSum", g.op("Relu", g.op("Sub", n, noise)), [1, 2, 3], keepdims=0)
+    support = g.op("ReduceSum", g.op("Relu", g.op("Sub", n, noise)), [1, 2])
     share = g.op("HardSigmoid", support, alpha=1 / _FULL_SUPPORT, beta=-_LEAST_SUPPORT / _FULL_SUPPORT)
-    return g.reshape(g.op("Pow", share, np.float32(_GAIN_POWER)), -1, 1, 1)
+    return g.op("Pow", share, np.float32(_GAIN_POWER))
 
 
 def _detect(g: Graph, counts: Value) -> Value:

@@ -14,6 +14,7 @@ from tdt_deploy.runners.signature import FRAMES, LOGITS, NEXT_PREFIX, STATE_PREF
 Postprocess = bool | Literal["paper"]
 """Which positions a tracker gives: post-processed, the network's own, or those of the paper's rule."""
 _SILENT_FRAMES_A_CALL = 100
+_DTYPES = {"tensor(float)": np.float32, "tensor(uint8)": np.uint8, "tensor(bool)": np.bool_}
 
 
 class Answers(NamedTuple):
@@ -43,25 +44,49 @@ def _session(representation: spec.Representation) -> ort.InferenceSession:
 
 
 class Postprocessor:
+    """The graph reads and writes arrays that are bound once, which saves a quarter of a tick's call."""
+
     def __init__(self, representation: spec.Representation) -> None:
         self._representation, self._session = representation, _session(representation)
-        states = [tensor for tensor in self._session.get_inputs() if tensor.name.startswith(STATE_PREFIX)]
-        self._states = [state.name for state in states]
-        self._inputs = {state.name: np.zeros(state.shape, np.float32) for state in states}
-        self._outputs = [*Answers._fields, *(NEXT_PREFIX + name for name in self._states)]
+        self._arrays: dict[str, np.ndarray] = {}
+        self._bind(1)
+
+    def _bind(self, count: int) -> None:
+        """For calls of `count` frames. The state stays."""
+        self._count, self._binding = count, self._session.io_binding()
+        arrays, binding = self._arrays, self._binding
+        for bind, tensors in (
+            (binding.bind_input, self._session.get_inputs()),
+            (binding.bind_output, self._session.get_outputs()),
+        ):
+            for tensor in tensors:
+                shape = tuple(size if isinstance(size, int) else count for size in tensor.shape)
+                if tensor.name not in arrays or arrays[tensor.name].shape != shape:
+                    arrays[tensor.name] = np.zeros(shape, _DTYPES[tensor.type])
+                array = arrays[tensor.name]
+                bind(tensor.name, "cpu", 0, array.dtype.type, shape, array.ctypes.data)
+        self._inputs = [arrays[name] for name in (FRAMES, *LOGITS)]
+        self._states = [(arrays[n], arrays[NEXT_PREFIX + n]) for n in arrays if n.startswith(STATE_PREFIX)]
+        self._answers = Answers(*(arrays[name] for name in Answers._fields))
 
     def __call__(self, frames: np.ndarray, logits_x: np.ndarray, logits_y: np.ndarray) -> Answers:
-        """The stream's next frames (1, T, C, 60, 80), and the network's logits for those same frames."""
-        inputs, count = self._inputs, len(Answers._fields)
-        inputs[FRAMES], inputs[LOGITS[0]], inputs[LOGITS[1]] = frames, logits_x, logits_y
-        outputs = self._session.run(self._outputs, inputs)
-        inputs.update(zip(self._states, outputs[count:], strict=True))
-        return Answers(*outputs[:count])
+        """The stream's next frames (1, T, C, 60, 80), and the network's logits for those same frames.
+
+        The next call overwrites the answers.
+        """
+        if frames.shape[1] != self._count:
+            self._bind(frames.shape[1])
+        inputs = self._inputs
+        inputs[0][...], inputs[1][...], inputs[2][...] = frames, logits_x, logits_y
+        self._session.run_with_iobinding(self._binding)
+        for state, next_state in self._states:
+            state[...] = next_state
+        return self._answers
 
     def from_events(self, frames: np.ndarray) -> Answers:
         """With no network. `blink` and `valid` are the same as with one, and the rest means nothing."""
-        widths = (spec.GRID_WIDTH, spec.GRID_HEIGHT)
-        return self(frames, *(np.zeros((*frames.shape[:2], bins), np.float32) for bins in widths))
+        logits = (np.zeros(bins, np.float32) for bins in (spec.GRID_WIDTH, spec.GRID_HEIGHT))
+        return Answers(*map(np.copy, self(frames, *logits)))
 
     def pass_silence(self, count: int) -> None:
         """As `count` empty frames would, which move no position."""

@@ -79,7 +79,7 @@ class Tracker:
         postprocessor = Postprocessor(self.runner.representation)
         for slices, logits_x, logits_y in answered:
             answers = postprocessor(slices.frames[None], logits_x[None], logits_y[None])
-            xy, network_xy, confidence, blink, valid = (column[0] for column in answers)
+            xy, network_xy, confidence, blink, valid = (column[0].copy() for column in answers)
             yield Track(
                 xy if postprocessed else network_xy.copy(),
                 confidence,
