@@ -38,7 +38,10 @@ def _numbers(context: click.Context, parameter: click.Parameter, text: str | Non
 @click.option(
     "--paced",
     is_flag=True,
-    help="Replay DATA through live engines at the sensor's pace, and count missed deadlines.",
+    help="Replay DATA through live engines at the sensor's pace: missed deadlines, and CPU use.",
+)
+@click.option(
+    "--profile", is_flag=True, help="Time each layer with the runtime's profiler, after the timed calls."
 )
 @click.option(
     "--lookahead",
@@ -53,7 +56,7 @@ def _numbers(context: click.Context, parameter: click.Parameter, text: str | Non
     "--worst-frames",
     default=0,
     metavar="N",
-    help="Show the N worst frames in the report. They picture your data.",
+    help="Show the N worst (with no labels, least confident) frames in the report. They picture DATA.",
 )
 @click.option("--markdown", **_FILE, help="Write a job summary.")
 @click.option("--benchmark-json", **_FILE, help="Write github-action-benchmark's customSmallerIsBetter JSON.")
@@ -81,8 +84,12 @@ def command(engines: tuple[str, ...], **options: Any) -> None:
 
 def show_results(results: "Results") -> None:
     from tdt_deploy.cli.output import show_notes, show_table
-    from tdt_deploy.report import tables
+    from tdt_deploy.report import headline, tables
 
     for table in tables.tables(results):
         show_table(table.headers, table.rows, table.title, table.left)
-    show_notes(tables.notes(results))
+    doubts = headline.doubts(results)
+    show_notes(note for note in tables.notes(results) if note not in doubts)
+    click.secho("\n" + " ".join(headline.headlines(results)), bold=True)
+    for doubt in doubts:
+        click.echo(f"- {doubt}")

@@ -1,7 +1,8 @@
 """Limits from a TOML file, held against the results of one run."""
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -10,12 +11,16 @@ from tdt_deploy import spec, storage
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike
 from tdt_deploy.measure.environment import VECTOR_EXTENSIONS, Environment
+from tdt_deploy.measure.movement import Movement
+from tdt_deploy.measure.quality import LONGEST_LAG_FRAMES
 from tdt_deploy.measure.results import Check, EngineResult, Results
+from tdt_deploy.metrics import Accuracy
 
 _DIAGONAL_PX = math.hypot(spec.GRID_WIDTH, spec.GRID_HEIGHT)
-_MILLISECONDS = ("max_p50_ms", "max_p90_ms", "max_p99_ms", "max_frame_ms")
-_SHARES = tuple(f"min_p{k}" for k in range(1, 11))
-_BOUNDS = (*_MILLISECONDS, "min_speedup", *_SHARES, "max_mean_px", "max_drift_px")
+_BY_HARDWARE = ("max_p50_ms", "max_p90_ms", "max_p99_ms", "max_frame_ms", "max_core_share")
+_SHARES = (*(f"min_p{k}" for k in range(1, 11)), "min_blink_precision", "min_blink_recall", "min_valid")
+_BY_TRUTH = (*_SHARES, "max_mean_px", "max_postprocessed_mean_px", "max_jitter_px", "max_lag_frames")
+_BOUNDS = (*_BY_HARDWARE, "min_speedup", *_BY_TRUTH, "max_drift_px")
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,13 @@ class Limit:
     min_p10: float | None = None
     max_mean_px: float | None = None
     max_drift_px: float | None = None
+    max_postprocessed_mean_px: float | None = None
+    max_jitter_px: float | None = None
+    max_lag_frames: int | None = None
+    min_blink_precision: float | None = None
+    min_blink_recall: float | None = None
+    min_valid: float | None = None
+    max_core_share: float | None = None
 
     def bounds(self) -> dict[str, float]:
         return {key: getattr(self, key) for key in _BOUNDS if getattr(self, key) is not None}
@@ -51,16 +63,35 @@ class Budget:
     limit: tuple[Limit, ...] = ()
 
 
-def read_budget(path: PathLike, engines: Sequence[str], has_data: bool, has_truth: bool) -> Budget:
-    """A budget that this run can check in full. A limit that could never fail is refused."""
+def read_budget(
+    path: PathLike, engines: Sequence[str], has_data: bool, has_truth: bool, lacking: Mapping[str, str] = {}
+) -> Budget:
+    """A budget that this run can check in full. A limit that could never fail is refused.
+
+    `lacking` is from `lacking_for`.
+    """
     budget = storage.read_toml(path, Budget, "budget")
     if not budget.limit:
         raise BadInput(f"The budget {path} sets no limit. Add a [[limit]] table.")
     for number, limit in enumerate(budget.limit, 1):
-        if fault := next(_faults(limit, engines, has_data, has_truth), None):
+        needs = (f"has {key}, which needs {lacking[key]}" for key in limit.bounds() if key in lacking)
+        if fault := next(itertools.chain(_faults(limit, engines, has_data, has_truth), needs), None):
             end = "" if fault.endswith((".", "?")) else "."
             raise BadInput(f"Limit {number} of the budget {path} {fault}{end}")
     return budget
+
+
+def lacking_for(eyes: Sequence[Movement], paced: bool) -> dict[str, str]:
+    """The keys that a run on these labels cannot measure, each with what it would need."""
+    blinks = ("--data whose labels mark a closed eye", any(eye.closed.any() for eye in eyes))
+    needs = {
+        "max_jitter_px": ("--data in which the eye rests", any(eye.fixation.any() for eye in eyes)),
+        "max_lag_frames": ("--data with a saccade", any(eye.saccade.any() for eye in eyes)),
+        "min_blink_precision": blinks,
+        "min_blink_recall": blinks,
+        "max_core_share": ("--paced", paced),
+    }
+    return {key: need for key, (need, given) in needs.items() if not given}
 
 
 def _faults(limit: Limit, engines: Sequence[str], has_data: bool, has_truth: bool) -> Iterator[str]:
@@ -74,9 +105,11 @@ def _faults(limit: Limit, engines: Sequence[str], has_data: bool, has_truth: boo
             yield f"has {key} = {value}. Give a positive number"
         if key.endswith("_px") and value >= _DIAGONAL_PX:
             yield f"has {key} = {value}, and no distance on the 80×60 grid is longer. Give less"
-        if key in _MILLISECONDS and not (limit.hardware or "").strip():
+        if key == "max_lag_frames" and value >= LONGEST_LAG_FRAMES:
+            yield f"has {key} = {value}, and no lag past {LONGEST_LAG_FRAMES} is looked for. Give less"
+        if key in _BY_HARDWARE and not (limit.hardware or "").strip():
             yield f'has {key} with no hardware. Name the machine that it holds on, like hardware = "RTX 4090"'
-        if key in (*_SHARES, "max_mean_px") and not has_truth:
+        if key in _BY_TRUTH and not has_truth:
             yield f"has {key}, and this run has no truth to score against. Give --data with labels"
     if "max_drift_px" in bounds and not has_data:
         yield "has max_drift_px, which needs --data"
@@ -144,4 +177,7 @@ def _measured(quantity: str, result: EngineResult, reference: EngineResult | Non
         return getattr(result, quantity)
     if quantity.endswith("_ms"):
         return getattr(result.latency_ms, quantity.removesuffix("_ms"))
-    return getattr(result.accuracy, quantity, None)
+    if quantity == "core_share":
+        return result.paced.core_share if result.paced else None
+    scores = result.accuracy if quantity in Accuracy.__annotations__ else result.postprocessed
+    return getattr(scores, quantity.removeprefix("postprocessed_"), None)

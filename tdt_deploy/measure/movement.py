@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import distance_transform_cdt
 
 from tdt_deploy.dataset import Truth
 from tdt_deploy.dataset.labels import STRIDE_20_HZ
@@ -44,9 +43,7 @@ class Movement:
     @property
     def frames_from_blink(self) -> np.ndarray:
         """(N,): 0 where the eye is shut, and infinite if it never is."""
-        if not self.closed.any():
-            return np.full(len(self.closed), np.inf)
-        return distance_transform_cdt(~self.closed)
+        return np.minimum(frames_since(self.closed), frames_since(self.closed[::-1])[::-1])
 
     @property
     def open(self) -> np.ndarray:
@@ -59,6 +56,12 @@ class Movement:
     @property
     def saccade(self) -> np.ndarray:
         return self.open & (self.speed_px_per_s >= SACCADE_PX_PER_S)
+
+
+def frames_since(flags: np.ndarray) -> np.ndarray:
+    """(N,): since the last True, and infinite before the first."""
+    frames = np.arange(len(flags))
+    return frames - np.maximum.accumulate(np.where(flags, frames, -np.inf))
 
 
 def runs(flags: np.ndarray) -> np.ndarray:

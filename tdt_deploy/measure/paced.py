@@ -38,18 +38,22 @@ def delays_ms(
         yield (clock() - arrival) * 1e3
 
 
-def count_deadlines(delays: Iterable[float]) -> Paced:
+def count_deadlines(delays: Iterable[float], core_share: float | None = None) -> Paced:
     values = np.fromiter(delays, float)
     p50, p99, longest = np.percentile(values, [50, 99, 100]).round(4).tolist()
-    return Paced(len(values), int((values > DEADLINE_MS).sum()), p50, p99, longest)
+    return Paced(len(values), int((values > DEADLINE_MS).sum()), p50, p99, longest, core_share)
 
 
 def replay_recordings(runner: Runner, recordings: Sequence[Recording], progress: Progress) -> Paced:
     delays: list[float] = []
+    cpu_s = wall_s = 0.0
     total = sum(recording.frame_count for recording in recordings)
     for recording in recordings:
         tracker, slices = LiveTracker(runner, sensor=recording.sensor, time_unit="us"), packets(recording)
         while block := list(itertools.islice(slices, _READ_AHEAD)):
             progress(f"Replaying {recording.name}", len(delays), total)
+            cpu_start, wall_start = time.process_time(), time.perf_counter()
             delays += delays_ms(tracker, block)
-    return count_deadlines(delays)
+            cpu_s += time.process_time() - cpu_start
+            wall_s += time.perf_counter() - wall_start
+    return count_deadlines(delays, round(cpu_s / wall_s, 4))

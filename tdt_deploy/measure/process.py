@@ -28,6 +28,7 @@ from tdt_deploy.measure.timing import Turn
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.open import kind_of, split_engine
 from tdt_deploy.spec import MAX_THREADS, CheckpointOptions, Progress, no_progress
+from tdt_deploy.tracking.tracker import Track
 
 T = TypeVar("T")
 
@@ -102,16 +103,20 @@ class EngineProcess:
         return self._ask("notes", list[str])
 
     def track(self, data: Data, progress: Progress = no_progress) -> list[np.ndarray]:
-        """Positions (N, 2) for each recording."""
+        """The network's own positions (N, 2) for each recording, which every release can give."""
         tracks = self._ask("track", list[list[float]], progress, data=self._sendable(data))
         return [np.reshape(xy, (-1, 2)) for xy in tracks]
+
+    def track_fully(self, data: Data, progress: Progress = no_progress) -> list[Track]:
+        tracks = self._ask("track_fully", list[dict[str, list[Any]]], progress, data=self._sendable(data))
+        return [Track(**{name: np.array(column) for name, column in track.items()}) for track in tracks]
 
     def replay(self, data: Data, progress: Progress = no_progress) -> Paced:
         return self._ask("replay", Paced, progress, data=self._sendable(data))
 
-    def profile(self) -> Profile | None:
-        """After it, the engine is of no use for timing."""
-        return self._ask("profile", Profile | None)
+    def profile(self, data: Data | None) -> list[Profile]:
+        """One, or none if the runtime has no profiler. After it, the engine is of no use for timing."""
+        return self._ask("profile", list[Profile], data=data and self._sendable(data))
 
     def _sendable(self, record: RunOptions | Data) -> dict[str, Any]:
         """Only what is not at its default, since the other installation may have fewer fields."""
@@ -123,9 +128,7 @@ class EngineProcess:
             )
         return changed
 
-    def _ask(
-        self, request: str, kind: type[T] | Any, progress: Progress = no_progress, **arguments: object
-    ) -> T:
+    def _ask(self, request: str, kind: type[T], progress: Progress = no_progress, **arguments: object) -> T:
         with suppress(OSError):  # a process that has died is reported below, with its last words
             self._process.stdin.write(encode([request, arguments]))
             self._process.stdin.flush()

@@ -15,17 +15,17 @@ from tdt_deploy.runners.base import Runner
 from tdt_deploy.runners.profilers.calls import OVERHEAD
 from tdt_deploy.runners.signature import FRAMES, LOGITS, POSITIONS
 
-OTHER = "other"
+_INPUT, OTHER = "input", "other"
 TURN_S = 0.5
 _FEWEST_CALLS, _MOST_CALLS = 7, 500
 _MOST_NODES = 15  # of an engine that does not describe its network
-# What runtimes call the nodes that they make themselves, or fuse into an output.
-_ALSO_CALLED = {
-    FRAMES: ["Convert"],
-    "layernorm": ["LayerNormalization", "MVN"],
-    "gru": ["GRU", "GRUSequence", "GRUCell"],
-    "mamba": ["Loop", "TensorIterator"],
-    "heads": ["fc_1", "fc_2", "decode", *LOGITS, *POSITIONS],
+# A layer goes by its name, and by what runtimes call the nodes that they make or fuse into an output.
+_WORDS = {
+    _INPUT: [FRAMES, "Convert"],
+    "layernorm": ["layernorm", "LayerNormalization", "MVN"],
+    "gru": ["gru", "GRU", "GRUSequence", "GRUCell"],
+    "mamba": ["mamba", "Loop", "TensorIterator"],
+    "heads": ["heads", "fc_1", "fc_2", "decode", *LOGITS, *POSITIONS],
 }
 
 
@@ -59,8 +59,8 @@ def by_layer(nodes_ms: Mapping[str, float], network: Architecture | None) -> lis
     nodes_ms = dict(nodes_ms)
     overhead = [LayerTime(OVERHEAD, nodes_ms.pop(OVERHEAD))] if OVERHEAD in nodes_ms else []
     if network:
-        counts = {FRAMES: 0, **network.layer_multiply_adds}
-        owners = {word: layer for layer in counts for word in (layer, *_ALSO_CALLED.get(layer, ()))}
+        counts = {_INPUT: 0, **network.layer_multiply_adds}
+        owners = {word: layer for layer in counts for word in _WORDS.get(layer, [layer])}
         words = "|".join(sorted(owners, key=len, reverse=True))
         pattern = re.compile(rf"(?<![A-Za-z0-9])(?:{words})(?![A-Za-z0-9])")
         layer_of = {

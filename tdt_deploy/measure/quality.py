@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tdt_deploy.measure.movement import BLINK_MARGIN_FRAMES, Movement, runs
+from tdt_deploy.tracking.tracker import Track
 
 LONGEST_LAG_FRAMES = 30
 _LEAST_GAIN = 0.5
@@ -104,3 +105,33 @@ def _joined(flags: np.ndarray) -> np.ndarray:
         if start - stop <= _SAME_BLINK_FRAMES:
             joined[stop:start] = True
     return runs(joined)
+
+
+@dataclass(frozen=True)
+class Quality:
+    """Of what `track` and `LiveTracker` give by default. None is for what the labels cannot show."""
+
+    mean_px: float
+    jitter_px: float | None
+    network_jitter_px: float | None  # before post-processing
+    lag_frames: int | None
+    valid: float | None  # the share of open-eye frames
+    blink_precision: float | None
+    blink_recall: float | None
+    blinks: Blinks
+
+
+def quality(tracks: Sequence[tuple[Track, Movement]], mean_px: float) -> Quality:
+    positions = [(track.xy, eye) for track, eye in tracks]
+    valid = np.concatenate([track.valid[eye.open] for track, eye in tracks])
+    blinks = count_blinks([(track.blink, eye) for track, eye in tracks])
+    return Quality(
+        mean_px=mean_px,
+        jitter_px=jitter_px(positions),
+        network_jitter_px=jitter_px([(track.network_xy, eye) for track, eye in tracks]),
+        lag_frames=lag_frames(positions),
+        valid=float(valid.mean()) if len(valid) else None,
+        blink_precision=blinks.precision,
+        blink_recall=blinks.recall,
+        blinks=blinks,
+    )

@@ -9,6 +9,7 @@ from tdt_deploy import storage
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike
 from tdt_deploy.measure.environment import Environment
+from tdt_deploy.measure.quality import Quality
 from tdt_deploy.measure.timing import Latency
 from tdt_deploy.metrics import Accuracy
 from tdt_deploy.runners.base import Device
@@ -25,6 +26,7 @@ class Paced:
     delay_p50_ms: float  # from the end of a slice to its tick's end
     delay_p99_ms: float
     delay_max_ms: float
+    core_share: float | None = None  # the CPU time of all its threads, over the time of the replay
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,10 @@ class Setup:
         return f"live +{self.lookahead}" if self.live else f"{self.batch}×{self.window}"
 
     @property
+    def processor(self) -> str:
+        return f"cpu ×{self.threads}" if self.device == "cpu" else self.device
+
+    @property
     def frames_per_call(self) -> int:
         return self.window * self.batch
 
@@ -73,6 +79,7 @@ class Setup:
 @dataclass(frozen=True, kw_only=True)
 class EngineResult(Setup):
     speedup: float | None = None  # over the first engine
+    speedup_interval: tuple[float, float] | None = None  # at 95%
     frame_ms: float | None = None
     frames_per_s: float | None = None
     load_s: float | None = None
@@ -80,6 +87,8 @@ class EngineResult(Setup):
     accuracy: Accuracy | None = None
     accuracy_on_arrival: Accuracy | None = None  # live: against where the eye is when the answer comes
     accuracy_by_recording: dict[str, Accuracy] = field(default_factory=dict)
+    postprocessed: Quality | None = None
+    scored_on_calibration: bool = False
     drift_px: float | None = None
     paced: Paced | None = None
     profile: Profile | None = None
@@ -89,9 +98,11 @@ class EngineResult(Setup):
     device_ms: Latency | None = None
     tick_ms: dict[str, Latency] = field(default_factory=dict)  # live: framing, network, decoding
 
+    def process_samples_ms(self) -> list[np.ndarray]:
+        return np.split(self.latency_ms.samples, np.cumsum(self.process_calls[:-1], dtype=int))
+
     def process_medians_ms(self) -> list[float]:
-        parts = np.split(self.latency_ms.samples, np.cumsum(self.process_calls[:-1], dtype=int))
-        return [float(np.median(part)) for part in parts]
+        return [float(np.median(part)) for part in self.process_samples_ms()]
 
     def speedup_over(self, reference: "EngineResult") -> float:
         """Per frame between window engines. With a live one, per call: the cost of one fresh position."""

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from tdt_deploy.dataset import Data, Recording, Truth
 from tdt_deploy.errors import listed
 from tdt_deploy.manifest import RecordingId
+from tdt_deploy.measure.movement import Movement
+from tdt_deploy.measure.quality import Quality, quality
 from tdt_deploy.metrics import Accuracy, accuracy
+from tdt_deploy.tracking.tracker import Track
 
 Tracks = Sequence[np.ndarray]  # positions (N, 2) for each recording
 
@@ -30,6 +34,10 @@ class Truths:
     def labelled(self) -> list[Recording]:
         return [recording for recording, truth in zip(self.recordings, self.truths, strict=True) if truth]
 
+    @cached_property
+    def eyes(self) -> list[Movement | None]:
+        return [Movement.of(truth) if truth else None for truth in self.truths]
+
     def fingerprints(self) -> dict[str, str]:
         return {recording.name: recording.fingerprint() for recording in self.labelled}
 
@@ -47,6 +55,11 @@ class Truths:
     def score_each(self, tracks: Tracks) -> dict[str, Accuracy]:
         rows = zip(self.recordings, tracks, self.truths, strict=True)
         return {recording.name: accuracy(xy, truth.xy) for recording, xy, truth in rows if truth}
+
+    def score_postprocessed(self, tracks: Sequence[Track]) -> Quality | None:
+        scored = self.score([track.xy for track in tracks])
+        pairs = [(track, eye) for track, eye in zip(tracks, self.eyes, strict=True) if eye]
+        return quality(pairs, scored.mean_px) if scored else None
 
     def notes(self) -> list[str]:
         return [note for recording in self.recordings for note in recording.notes()] + self._truth_notes()

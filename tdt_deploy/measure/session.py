@@ -1,5 +1,6 @@
 """One run of `bench`: several engines, each in a few fresh processes, timed in turns and then scored."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -10,12 +11,14 @@ import numpy as np
 
 from tdt_deploy.errors import BadInput
 from tdt_deploy.measure.process import EngineProcess, Loaded, load_engines
-from tdt_deploy.measure.results import EngineResult, Paced, Setup
+from tdt_deploy.measure.profile import median_profile
+from tdt_deploy.measure.results import EngineResult, Paced, Profile, Setup
 from tdt_deploy.measure.scoring import Tracks, Truths
-from tdt_deploy.measure.timing import Latency, Turn, interleave, samples_of
+from tdt_deploy.measure.timing import FEWEST_CALLS, Latency, Turn, catch_up, interleave, samples_of
 from tdt_deploy.metrics import drift_px
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.spec import Progress
+from tdt_deploy.tracking.tracker import Track
 
 
 @dataclass
@@ -27,21 +30,28 @@ class Measured:
     loads: list[Loaded] = field(default_factory=list)
     peaks_mib: list[float | None] = field(default_factory=list)
     turns: list[list[Turn]] = field(default_factory=list)  # by process
-    tracks: Tracks = ()
+    tracks: Sequence[Track] = ()  # by recording
+    profiles: list[Profile] = field(default_factory=list)  # by process
     paced: Paced | None = None
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def network_xy(self) -> Tracks:
+        return [track.network_xy for track in self.tracks]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    seconds: float  # of timing for each engine, shared between its processes
+    processes: int  # which run one after another
+    paced: bool
+    profile: bool
+
 
 def measure_engines(
-    engines: Sequence[str],
-    options: RunOptions,
-    truths: Truths | None,
-    seconds: float,
-    processes: int,
-    paced: bool,
-    progress: Progress,
+    engines: Sequence[str], options: RunOptions, truths: Truths | None, schedule: Schedule, progress: Progress
 ) -> list[Measured]:
-    """`seconds` of timing for each engine, shared between its `processes`, which run one after another."""
+    processes, seconds = schedule.processes, schedule.seconds * len(engines) / schedule.processes
     measured = [Measured(engine, options) for engine in engines]
     data = truths.data if truths else None
 
@@ -53,17 +63,15 @@ def measure_engines(
         with ExitStack() as stack:
             running = [stack.enter_context(EngineProcess(engine)) for engine in engines]
             loads = load_engines(running, options)
-            if paced and not any(loaded.live for loaded in loads):
+            if schedule.paced and not any(loaded.live for loaded in loads):
                 raise BadInput(
                     "--paced replays a recording through a live engine, and none is given. Export "
                     "one with --live."
                 )
             peaks_mib = [process.warm_up(data) for process in running]
-            turns = interleave(
-                [process.turn for process in running],
-                seconds * len(engines) / processes,
-                partial(timing_progress, done),
-            )
+            takers = [process.turn for process in running]
+            turns = interleave(takers, seconds, partial(timing_progress, done))
+            catch_up(takers, turns, math.ceil(FEWEST_CALLS / processes), seconds)
             for own, process, loaded, peak_mib, own_turns in zip(
                 measured, running, loads, peaks_mib, turns, strict=True
             ):
@@ -73,8 +81,11 @@ def measure_engines(
                 own.turns.append(own_turns)
                 own.notes = process.notes()
                 if data and done == processes - 1:
-                    own.tracks = process.track(data, progress)
-                    own.paced = process.replay(data, progress) if paced and loaded.live else None
+                    own.tracks = process.track_fully(data, progress)
+                    own.paced = process.replay(data, progress) if schedule.paced and loaded.live else None
+                if schedule.profile:
+                    progress("Profiling", done, processes)
+                    own.profiles += process.profile(data)
     return measured
 
 
@@ -86,8 +97,9 @@ def engine_result(name: str, own: Measured, first: Measured, truths: Truths | No
     }
     frame_ms = latency.p50 / loaded.frames_per_call
     on_arrival = (
-        truths.score(own.tracks, loaded.lookahead) if truths and loaded.lookahead is not None else None
+        truths.score(own.network_xy, loaded.lookahead) if truths and loaded.lookahead is not None else None
     )
+    calibration_notes = truths.calibration_notes(loaded.calibrated_on) if truths else []
     setup = {part.name: getattr(loaded, part.name) for part in fields(Setup)}
     setup["engine"] = name
     return EngineResult(
@@ -96,12 +108,17 @@ def engine_result(name: str, own: Measured, first: Measured, truths: Truths | No
         frames_per_s=1e3 / frame_ms,
         load_s=statistics.median(load.load_s for load in own.loads),
         peak_memory_mib=max(filter(None, own.peaks_mib), default=None),
-        accuracy=truths.score(own.tracks) if truths else None,
+        accuracy=truths.score(own.network_xy) if truths else None,
         accuracy_on_arrival=on_arrival,
-        accuracy_by_recording=truths.score_each(own.tracks) if truths else {},
-        drift_px=drift_px(np.concatenate(own.tracks), np.concatenate(first.tracks)) if truths else None,
+        accuracy_by_recording=truths.score_each(own.network_xy) if truths else {},
+        postprocessed=truths.score_postprocessed(own.tracks) if truths else None,
+        scored_on_calibration=bool(calibration_notes),
+        drift_px=drift_px(np.concatenate(own.network_xy), np.concatenate(first.network_xy))
+        if truths
+        else None,
         paced=own.paced,
-        notes=own.notes + (truths.calibration_notes(loaded.calibrated_on) if truths else []),
+        profile=median_profile(own.profiles) if own.profiles else None,
+        notes=own.notes + calibration_notes,
         process_calls=[len(samples_of(process)) for process in own.turns],
         latency_ms=latency,
         device_ms=parts.pop("device", None),

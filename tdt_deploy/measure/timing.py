@@ -18,6 +18,9 @@ WARM_UP_S = 0.15
 SHORTEST_TURN_S = 0.03
 LONGEST_TURN_S = 0.5
 FEWEST_ROUNDS = 3
+FEWEST_CALLS = 30  # for a median worth a headline
+_MOST_OVERTIME = 10  # times the seconds that were asked for
+_CATCH_UP_CALLS = 4
 _MOST_SETTLING_ROUNDS = 6
 _STILL_FALLING = 0.9
 _IDLE_PROBE_S = 0.005
@@ -132,6 +135,25 @@ def interleave(
         turn_s = min(max(slowest_s, SHORTEST_TURN_S), LONGEST_TURN_S)
         progress(min((clock() - start) / seconds, 1))
     return turns
+
+
+def catch_up(
+    engines: Sequence[Callable[[float], Turn]],
+    turns: list[list[Turn]],
+    calls: int,
+    seconds: float,
+    clock: Clock = time.perf_counter,
+) -> None:
+    """Add rounds to the `turns` that took `seconds`, until each engine has `calls`.
+
+    A slow engine gets several calls a turn, since each turn costs it an untimed one.
+    """
+    deadline = clock() + _MOST_OVERTIME * seconds
+    while any(len(samples_of(own)) < calls for own in turns) and clock() < deadline:
+        for engine, own in zip(engines, turns, strict=True):
+            samples_ms = samples_of(own)
+            wanted = min(calls - len(samples_ms), _CATCH_UP_CALLS)
+            own.append(engine(max((wanted + 0.5) * float(np.median(samples_ms)) / 1e3, SHORTEST_TURN_S)))
 
 
 def samples_of(turns: Iterable[Turn]) -> list[float]:

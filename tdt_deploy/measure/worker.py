@@ -5,13 +5,12 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from tdt_deploy.dataset import Data
 from tdt_deploy.errors import explain
@@ -25,7 +24,7 @@ from tdt_deploy.measure.workload import workload
 from tdt_deploy.runners.base import Runner, RunOptions
 from tdt_deploy.runners.open import open_runner
 from tdt_deploy.spec import Progress
-from tdt_deploy.tracking.tracker import Tracker
+from tdt_deploy.tracking.tracker import Track, Tracker
 
 
 class Worker:
@@ -69,26 +68,32 @@ class Worker:
         return self.runner.notes
 
     def track(self, data: dict[str, Any]) -> list[list[float]]:
+        return [track.network_xy.ravel().tolist() for track in self._tracks(data)]
+
+    def track_fully(self, data: dict[str, Any]) -> list[dict[str, list[Any]]]:
+        return [
+            {name: column.tolist() for name, column in vars(track).items()} for track in self._tracks(data)
+        ]
+
+    def _tracks(self, data: dict[str, Any]) -> Iterator[Track]:
         recordings = _data(data).recordings()
         total, done = sum(recording.frame_count for recording in recordings), 0
-        tracks = []
         for recording in recordings:
             parts = []
-            for track in Tracker(self.runner).stream(recording):
-                parts.append(track.network_xy)
-                done += len(track)
+            for part in Tracker(self.runner).stream(recording):
+                parts.append(part)
+                done += len(part)
                 self._progress(f"Tracking with {self.runner.path.name}", done, total)
-            tracks.append(np.concatenate(parts).ravel().tolist())
+            yield Track.join(parts)
         timing.wait_until_idle()
-        return tracks
 
     def replay(self, data: dict[str, Any]) -> Paced:
         return replay_recordings(self.runner, _data(data).recordings(), self._progress)
 
-    def profile(self) -> Profile | None:
-        found = profile_engine(self.runner, self._work)
+    def profile(self, data: dict[str, Any] | None) -> list[Profile]:
+        found = profile_engine(self.runner, workload(self.runner, _data(data) if data else None))
         timing.wait_until_idle()
-        return found
+        return [found] if found else []
 
 
 def _data(given: dict[str, Any]) -> Data:

@@ -1,51 +1,60 @@
 """One self-contained HTML page, with no script and no request to the network."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from importlib import resources
 
 import jinja2
-import numpy as np
 
-from tdt_deploy.dataset import Recording
 from tdt_deploy.measure.results import Results
-from tdt_deploy.measure.scoring import Tracks, Truths
+from tdt_deploy.measure.scoring import Truths
 from tdt_deploy.measure.session import Measured
-from tdt_deploy.postprocess.stream import Postprocessor
-from tdt_deploy.report import figures, tables
+from tdt_deploy.report import figures, headline, tables
+from tdt_deploy.report.diagnosis import Diagnosis, diagnose
 from tdt_deploy.report.worst import worst_frames
 
-_MOST_TRACKS = 12
+_MOST_RECORDINGS = 12
+
+
+@dataclass(frozen=True)
+class _Recording:
+    name: str
+    figure: figures.Drawn
+    blinks_from: str
+    diagnosis: Diagnosis | None
 
 
 def render_report(
     results: Results, truths: Truths | None = None, measured: Sequence[Measured] = (), worst: int = 0
 ) -> str:
     """`measured` holds each engine's tracks on the recordings of `truths`. `worst` frames are pictured."""
-    tracks = [own.tracks for own in measured]
-    engines, environment = results.results, results.environment
+    engines, environment, named = results.results, results.environment, tables.by_name(results)
     scored, lookaheads = engines[0].accuracy, {r.lookahead for r in engines if r.accuracy_on_arrival}
     frames = worst_frames(measured, truths, worst) if truths and worst else []
     with figures.style():
         drawn = {
-            "latency": figures.latency(engines),
+            "latency": figures.latency(named, tables.beside_paper(results)),
             "shares": scored and figures.shares(engines),
             "trade_off": (scored or (truths and len(engines) > 1)) and figures.trade_off(engines),
             "lookahead": len(lookaheads) > 1 and figures.lookahead(engines),
         }
-        drawn_tracks = list(_tracks(results, truths, tracks)) if truths else []
-        drawn_frames = [(frame, figures.worst_frame(frame)) for frame in frames]
+        recordings = list(_recordings(results, truths, measured)) if truths else []
+        drawn_frames = [(frame, figures.worst_frame(frame, list(named))) for frame in frames]
     on_gpu = any(result.device == "cuda" for result in engines)
     source = resources.files("tdt_deploy.report").joinpath("page.html").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     return template.render(
         outcome="fail" if results.broken else "pass" if any(check.met for check in results.budget) else "",
         hardware=environment.gpu.name if on_gpu and environment.gpu else environment.cpu,
-        headlines=tables.headlines(results),
-        colours={tables.tag(index): figures.colour(index) for index in range(len(engines))},
+        headlines=headline.headlines(results),
+        doubts=headline.doubts(results),
+        marks={name: (figures.colour(index), figures.symbol(index)) for index, name in enumerate(named)},
+        beside_paper=tables.beside_paper(results),
         tables=tables.named_tables(results),
+        profiles=tables.profiles(results),
         figures=drawn,
-        tracks=drawn_tracks,
-        tracks_left_out=len(truths.recordings) - len(drawn_tracks) if truths else 0,
+        recordings=recordings,
+        recordings_left_out=len(truths.recordings) - len(recordings) if truths else 0,
         worst=drawn_frames,
         notes=tables.notes(results),
         machine=tables.machine(environment),
@@ -53,27 +62,24 @@ def render_report(
     )
 
 
-def _tracks(results: Results, truths: Truths, tracks: Sequence[Tracks]) -> Iterator[tuple[str, str, str]]:
-    """A name, a figure and a caption for each recording or, of very many, for the hardest."""
+def _recordings(results: Results, truths: Truths, measured: Sequence[Measured]) -> Iterator[_Recording]:
+    """The hardest first."""
 
     def error_px(index: int) -> float:
-        scores = [
-            result.accuracy_by_recording.get(truths.recordings[index].name) for result in results.results
-        ]
+        name = truths.recordings[index].name
+        scores = [result.accuracy_by_recording.get(name) for result in results.results]
         return max(score.mean_px if score else 0 for score in scores)
 
-    for index in sorted(sorted(range(len(truths.recordings)), key=error_px, reverse=True)[:_MOST_TRACKS]):
-        recording, truth = truths.recordings[index], truths.truths[index]
-        if truth and truth.closed.any():
-            closed, origin = truth.closed.copy(), "the labels"
-            for offset in range(1, recording.label_stride):  # a label stands until the next
-                closed[offset:] |= truth.closed[:-offset]
-        else:
-            closed, origin = _blinks(recording), "where the events fall, as the live tracker does"
-        figure = figures.track([own[index] for own in tracks], truth.xy if truth else None, closed)
-        yield recording.name, figure, f"Positions on the 80×60 grid. Blinks are taken from {origin}."
-
-
-def _blinks(recording: Recording) -> np.ndarray:
-    postprocessor = Postprocessor("binary_map")
-    return np.concatenate([postprocessor.from_events(c.frames[None]).blink[0] for c in recording.chunks()])
+    named = tables.by_name(results)
+    for index in sorted(range(len(truths.recordings)), key=error_px, reverse=True)[:_MOST_RECORDINGS]:
+        truth, eye, tracks = truths.truths[index], truths.eyes[index], [own.tracks[index] for own in measured]
+        closed, origin = (
+            (eye.closed, "the labels") if eye and eye.closed.any() else (tracks[0].blink, "the tracker")
+        )
+        engines = {name: (named[name], track) for name, track in zip(named, tracks, strict=True)}
+        yield _Recording(
+            truths.recordings[index].name,
+            figures.track([track.xy for track in tracks], truth.xy if truth else None, closed),
+            origin,
+            diagnose(engines, truth.xy, eye) if truth and eye else None,
+        )

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from tdt_deploy.measure.results import Results
-from tdt_deploy.report.tables import Table, headlines, machine, notes, tables
+from tdt_deploy.report.headline import doubts, headlines
+from tdt_deploy.report.tables import Table, machine, notes, tables
 
 # An underscore between letters or digits is plain text in Markdown, and a colon alone starts nothing.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
@@ -23,7 +24,9 @@ def markdown(title: str, paragraphs: Iterable[str], shown: Iterable[Table], item
 
 def bench_markdown(results: Results) -> str:
     shown = [*tables(results), machine(results.environment)]
-    return markdown("tdt-deploy bench", [" ".join(headlines(results))], shown, notes(results))
+    return markdown(
+        "tdt-deploy bench", [" ".join(headlines(results)), " ".join(doubts(results))], shown, notes(results)
+    )
 
 
 def _text(value: str) -> str:

@@ -1,13 +1,16 @@
 """Results as tables of text, which the terminal, the Markdown summary and the report all show."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from tdt_deploy.measure.environment import Environment
-from tdt_deploy.measure.results import EngineResult, Paced, Results
+from tdt_deploy.measure.quality import Quality
+from tdt_deploy.measure.results import EngineResult, Paced, Profile, Results
 from tdt_deploy.measure.timing import Latency
 from tdt_deploy.metrics import THRESHOLDS_PX
 from tdt_deploy.report import paper
+from tdt_deploy.runners.open import split_engine
 
 _BLANK = "–"
 
@@ -25,9 +28,30 @@ class Table:
         return Table(self.title, headers, rows, self.left)
 
 
-def tag(index: int) -> str:
-    """A, B, C…: an engine's short name in tables and figures."""
-    return chr(ord("A") + index)
+def short_names(engines: Sequence[str]) -> list[str]:
+    """Each engine's file name, with as much of its runtime and folders as tells it from the others."""
+
+    def forms(engine: str) -> list[str]:
+        runtime, path = split_engine(engine)
+        ends = [str(Path(*path.parts[-count:])) for count in range(1, len(path.parts) + 1)]
+        return [f"{runtime.name}:{end}" if runtime else end for end in ends]
+
+    own = [forms(engine) for engine in engines]
+    names = [
+        next((form for form in mine if all(form not in other for other in own if other != mine)), engine)
+        for engine, mine in zip(engines, own, strict=True)
+    ]
+    return [name if names.count(name) == 1 else f"{name} ({n})" for n, name in enumerate(names, 1)]
+
+
+def by_name(results: Results) -> dict[str, EngineResult]:
+    names = short_names([result.engine for result in results.results])
+    return dict(zip(names, results.results, strict=True))
+
+
+def beside_paper(results: Results) -> bool:
+    """The paper's latency is of a GPU and perhaps a whole window, which says nothing of a CPU's tick."""
+    return not any(result.live and result.device == "cpu" for result in results.results)
 
 
 def figure(value: float | None) -> str:
@@ -38,62 +62,40 @@ def figure(value: float | None) -> str:
 
 
 def named_tables(results: Results) -> dict[str, Table]:
-    engines = {tag(index): result for index, result in enumerate(results.results)}
+    engines = by_name(results)
+    qualities = {name: result.postprocessed for name, result in engines.items() if result.postprocessed}
     return {
         "engines": _engines(engines),
-        "latency": _latency(engines),
+        "latency": _latency(engines, beside_paper(results)),
         "ticks": _ticks(engines),
         "paced": paced_table({name: result.paced for name, result in engines.items() if result.paced}),
         "accuracy": _accuracy(engines),
         "shares": _shares(engines),
+        "postprocessed": _postprocessed(qualities),
+        "blinks": _blinks(qualities),
         "recordings": _recordings(engines),
         "budget": _budget(results),
     }
 
 
+def profiles(results: Results) -> list[Table]:
+    return [_profile(name, result.profile) for name, result in by_name(results).items() if result.profile]
+
+
 def tables(results: Results) -> list[Table]:
-    """Those that have something to say."""
-    return [table for table in named_tables(results).values() if table.rows]
+    """Those that have something to say, with the budget last."""
+    *most, budget = named_tables(results).values()
+    return [table for table in [*most, *profiles(results), budget] if table.rows]
 
 
 def notes(results: Results) -> list[str]:
-    own = [f"{tag(index)}: {note}" for index, result in enumerate(results.results) for note in result.notes]
-    scored = any(result.accuracy for result in results.results)
-    return [*own, *results.notes, paper.LATENCY_NOTE, *([paper.ACCURACY_NOTE] if scored else [])]
-
-
-def headlines(results: Results) -> list[str]:
-    """The outcome in a few sentences, the verdict first."""
-    first, *others = results.results
-    lines = [_budget_verdict(results)] if results.budget else []
-    result = max(others, key=lambda result: result.speedup_over(first), default=first)
-    unit = "a tick" if result.live else "a window" if result.batch == 1 else f"for {result.batch} windows"
-    line = f"{result.engine} takes {figure(result.latency_ms.p50)} ms {unit}"
-    lines.append(
-        line + (f", {figure(result.speedup_over(first))}× the speed of {first.engine}." if others else ".")
-    )
-    if result.accuracy and first.accuracy:
-        against = f", against {pixels(first.accuracy.mean_px)} px" if others else ""
-        lines.append(f"Its mean error is {pixels(result.accuracy.mean_px)} px{against}.")
-    elif others and result.drift_px is not None:
-        lines.append(
-            f"Its positions differ by {pixels(result.drift_px)} px on average. There was no truth "
-            "to score against."
-        )
-    else:
-        lines.append("Accuracy was not measured.")
-    return lines
-
-
-def _budget_verdict(results: Results) -> str:
-    checked = sum(check.met is not None for check in results.budget)
-    if results.broken:
-        return f"Over budget: {len(results.broken)} of {checked} limits broken."
-    return (
-        f"Within budget: {checked} of {checked} limits met."
-        if checked
-        else "Budget not checked: its limits are for other hardware."
-    )
+    found = [f"{name}: {note}" for name, result in by_name(results).items() for note in result.notes]
+    found += results.notes
+    if beside_paper(results):
+        found.append(paper.LATENCY_NOTE)
+    if any(result.accuracy for result in results.results):
+        found.append(paper.ACCURACY_NOTE)
+    return found
 
 
 def machine(environment: Environment) -> Table:
@@ -119,30 +121,44 @@ def _engines(engines: dict[str, EngineResult]) -> Table:
     rows = [
         [
             name,
-            r.engine,
             f"{r.runtime} {r.precision}",
-            f"cpu ×{r.threads}" if r.device == "cpu" else r.device,
+            r.processor,
             r.shape,
             figure(r.load_s),
             figure(r.peak_memory_mib),
         ]
         for name, r in engines.items()
     ]
-    return Table("Engines", ["", "engine", "runtime", "device", "shape", "load s", "peak MiB"], rows, left=5)
+    return Table("Engines", ["", "runtime", "device", "shape", "load s", "peak MiB"], rows, left=4)
 
 
-def _latency(engines: dict[str, EngineResult]) -> Table:
-    headers = ["", "p50", "p90", "p99", "per window", "per frame", "frames/s", "speed-up", "calls"]
+def _latency(engines: dict[str, EngineResult], with_paper: bool) -> Table:
+    headers = [
+        "",
+        "p50",
+        "p90",
+        "p99",
+        "per window",
+        "per frame",
+        "frames/s",
+        "speed-up",
+        "95% interval",
+        "calls",
+    ]
     rows = []
     for name, r in engines.items():
         per_window = _BLANK if r.live else figure(r.latency_ms.p50 / r.batch)
         rates = [per_window, figure(r.frame_ms), figure(r.frames_per_s), f"{figure(r.speedup)}×"]
-        rows.append([name, *_percentiles(r.latency_ms), *rates, f"{len(r.latency_ms.samples):,}"])
+        interval = " to ".join(map(figure, r.speedup_interval or ()))
+        rows.append([name, *_percentiles(r.latency_ms), *rates, interval, f"{len(r.latency_ms.samples):,}"])
         if r.device_ms:
             rows.append([f"{name} on device", *_percentiles(r.device_ms)])
-    rows.append(["paper's GPU", str(paper.LATENCY_MS)])
+    if with_paper:
+        rows.append(["paper's GPU", str(paper.LATENCY_MS)])
     rows = [row + [""] * (len(headers) - len(row)) for row in rows]
     table = Table("Latency of one call, host to host, ms", headers, rows)
+    if len(engines) == 1:
+        table = table.without("speed-up").without("95% interval")
     return table if any(r.batch > 1 for r in engines.values()) else table.without("per window")
 
 
@@ -156,9 +172,10 @@ def paced_table(replays: Mapping[str, Paced]) -> Table:
     rows = [
         [name, f"{p.ticks:,}", f"{p.missed:,}", f"{p.missed / p.ticks:.2%}"]
         + [figure(ms) for ms in (p.delay_p50_ms, p.delay_p99_ms, p.delay_max_ms)]
+        + [_share(p.core_share)]
         for name, p in replays.items()
     ]
-    headers = ["", "ticks", "missed", "share", "delay p50 ms", "p99", "max"]
+    headers = ["", "ticks", "missed", "share", "delay p50 ms", "p99", "max", "of a core"]
     return Table("Replay at the sensor's pace, 10 ms deadlines", headers, rows)
 
 
@@ -169,7 +186,7 @@ def pixels(value: float | None) -> str:
 def _accuracy(engines: dict[str, EngineResult]) -> Table:
     if not any(r.accuracy for r in engines.values()):
         rows = [[name, pixels(r.drift_px)] for name, r in list(engines.items())[1:] if r.drift_px is not None]
-        return Table("Drift, px on the 80×60 grid", ["", "from A"], rows)
+        return Table("Drift, px on the 80×60 grid", ["", f"from {next(iter(engines))}"], rows)
     rows = [
         [
             name,
@@ -182,7 +199,11 @@ def _accuracy(engines: dict[str, EngineResult]) -> Table:
         if r.accuracy
     ]
     rows.append(["paper", "", str(paper.MEAN_PX), "", ""])
-    table = Table("Error, px on the 80×60 grid", ["", "frames", "mean", "on arrival", "drift from A"], rows)
+    table = Table(
+        "The network's own error, px on the 80×60 grid",
+        ["", "frames", "mean", "on arrival", "drift from the first"],
+        rows,
+    )
     return table if any(r.accuracy_on_arrival for r in engines.values()) else table.without("on arrival")
 
 
@@ -201,8 +222,46 @@ def _shares(engines: dict[str, EngineResult]) -> Table:
     return Table("Frames within K px, %", ["", *(f"p{k}" for k in THRESHOLDS_PX)], rows)
 
 
+def _share(share: float | None) -> str:
+    return _BLANK if share is None else f"{share:.1%}"
+
+
+def _postprocessed(qualities: dict[str, Quality]) -> Table:
+    rows = [
+        [
+            name,
+            *map(pixels, (q.mean_px, q.jitter_px, q.network_jitter_px)),
+            _BLANK if q.lag_frames is None else str(q.lag_frames),
+            _share(q.valid),
+        ]
+        for name, q in qualities.items()
+    ]
+    headers = ["", "mean px", "jitter px", "jitter before", "lag, frames", "valid"]
+    return Table("After post-processing", headers, rows)
+
+
+def _blinks(qualities: dict[str, Quality]) -> Table:
+    rows = [
+        [name, *map(str, (q.blinks.labelled, q.blinks.found, q.blinks.false))]
+        + [_share(share) for share in (q.blink_precision, q.blink_recall)]
+        for name, q in qualities.items()
+    ]
+    return Table("Blinks", ["", "labelled", "found", "false", "precision", "recall"], rows)
+
+
+def _profile(name: str, profile: Profile) -> Table:
+    def row(label: str, ms: float, multiply_adds: int | None) -> list[str]:
+        millions = figure(multiply_adds / 1e6) if multiply_adds else ""
+        return [label, figure(ms), _share(ms / profile.total_ms), millions]
+
+    rows = [row(layer.name, layer.ms, layer.multiply_adds) for layer in profile.layers]
+    rows.append(row("total", profile.total_ms, sum(layer.multiply_adds or 0 for layer in profile.layers)))
+    rows.append(["unprofiled call", figure(profile.call_ms), "", ""])
+    return Table(f"Layers of {name}", ["layer", "ms", "share", "M multiply-adds a frame"], rows)
+
+
 def _recordings(engines: dict[str, EngineResult]) -> Table:
-    names = list(engines["A"].accuracy_by_recording)
+    names = list(next(iter(engines.values())).accuracy_by_recording)
     rows = [
         [recording, name, f"{a.frames:,}", *map(_percent, (a.p1, a.p2, a.p3, a.p5, a.p10)), pixels(a.mean_px)]
         for recording in (names if len(names) > 1 else [])
@@ -215,5 +274,6 @@ def _recordings(engines: dict[str, EngineResult]) -> Table:
 
 def _budget(results: Results) -> Table:
     words = {True: "met", False: "BROKEN", None: "skipped"}
-    rows = [[words[check.met], check.engine, check.limit, check.measured] for check in results.budget]
+    names = {result.engine: name for name, result in by_name(results).items()}
+    rows = [[words[check.met], names[check.engine], check.limit, check.measured] for check in results.budget]
     return Table("Budget", ["", "engine", "limit", "measured"], rows, left=3)

@@ -1,4 +1,4 @@
-"""The frames that the engines got most wrong, with what the engines made of them."""
+"""The frames that the engines got most wrong, or doubted most, with what the engines made of them."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import softmax
 
 from tdt_deploy.dataset import Recording
-from tdt_deploy.measure.scoring import Tracks, Truths
+from tdt_deploy.measure.scoring import Truths
 from tdt_deploy.measure.session import Measured
 from tdt_deploy.metrics import distances_px
 from tdt_deploy.runners.base import Runner
@@ -23,45 +23,53 @@ _APART_FRAMES = 20  # neighbours would all show one blink
 class WorstFrame:
     recording: str
     frame: int
-    truth_xy: np.ndarray  # (2,)
+    truth_xy: np.ndarray | None  # (2,)
     events: np.ndarray  # (60, 80)
-    xy: list[np.ndarray]  # (2,) for each engine
+    xy: list[np.ndarray]  # (2,) for each engine: the network's own
+    confidences: list[float]
     heatmaps: list[np.ndarray]  # (60, 80) for each engine: the product of its two heads
 
 
 def worst_frames(measured: Sequence[Measured], truths: Truths, count: int) -> list[WorstFrame]:
-    """By the largest error of any engine, the worst first."""
-    tracks = [own.tracks for own in measured]
+    """The worst first: by the largest error of any engine or, with no labels at all, the least confidence."""
     with ExitStack() as stack:
         runners = [stack.enter_context(open_runner(own.engine, own.options)) for own in measured]
         found = []
-        for _, index, frame, truth_xy in sorted(_peaks(truths, tracks, count), key=lambda peak: -peak[0])[
-            :count
-        ]:
-            recording = truths.recordings[index]
+        for _, index, frame in sorted(_peaks(truths, measured, count), key=lambda peak: -peak[0])[:count]:
+            recording, truth = truths.recordings[index], truths.truths[index]
             # A recording with its own slices may hold only the frames that the engines read.
             shown = runners[0].representation if recording.own_slices else "event_frame"
-            events = abs(_frames(recording, shown, frame, frame + 1)[0]).sum(0) ** 0.5
-            xy = [own[index][frame] for own in tracks]
-            heatmaps = [_heatmap(runner, recording, frame) for runner in runners]
-            found.append(WorstFrame(recording.name, frame, truth_xy, events, xy, heatmaps))
+            found.append(
+                WorstFrame(
+                    recording.name,
+                    frame,
+                    truth.xy[frame] if truth else None,
+                    abs(_frames(recording, shown, frame, frame + 1)[0]).sum(0) ** 0.5,
+                    [own.tracks[index].network_xy[frame] for own in measured],
+                    [own.tracks[index].confidence[frame] for own in measured],
+                    [_heatmap(runner, recording, frame) for runner in runners],
+                )
+            )
     return found
 
 
-def _peaks(
-    truths: Truths, tracks: Sequence[Tracks], count: int
-) -> Iterator[tuple[float, int, int, np.ndarray]]:
-    """Each recording's worst, as error, recording, frame and truth."""
+def _peaks(truths: Truths, measured: Sequence[Measured], count: int) -> Iterator[tuple[float, int, int]]:
+    """Each recording's worst, as badness, recording and frame."""
+    labelled = bool(truths.labelled)
     for index, truth in enumerate(truths.truths):
-        if truth is None:
+        tracks = [own.tracks[index] for own in measured]
+        if truth:
+            badness = np.max([distances_px(track.network_xy, truth.xy) for track in tracks], axis=0)
+        elif labelled:
             continue
-        errors = np.max([distances_px(own[index], truth.xy) for own in tracks], axis=0)
+        else:
+            badness = -np.min([track.confidence for track in tracks], axis=0)
         for _ in range(count):
-            if np.isnan(errors).all():
+            if np.isnan(badness).all():
                 break
-            frame = int(np.nanargmax(errors))
-            yield errors[frame], index, frame, truth.xy[frame]
-            errors[max(frame - _APART_FRAMES, 0) : frame + _APART_FRAMES + 1] = np.nan
+            frame = int(np.nanargmax(badness))
+            yield badness[frame], index, frame
+            badness[max(frame - _APART_FRAMES, 0) : frame + _APART_FRAMES + 1] = np.nan
 
 
 def _frames(recording: Recording, representation: Representation, start: int, stop: int) -> np.ndarray:

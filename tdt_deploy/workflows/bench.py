@@ -15,14 +15,16 @@ from tdt_deploy.cpus import available_cpus
 from tdt_deploy.dataset import Data, as_data
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike, write_atomic
-from tdt_deploy.measure.budget import check_budget, read_budget
+from tdt_deploy.measure.budget import check_budget, lacking_for, read_budget
 from tdt_deploy.measure.environment import describe_environment
 from tdt_deploy.measure.process import EngineProcess, changed_fields, flag, load_engines, run_options
+from tdt_deploy.measure.profile import OTHER
 from tdt_deploy.measure.results import EngineResult, Results
 from tdt_deploy.measure.scoring import Truths
-from tdt_deploy.measure.session import engine_result, measure_engines
+from tdt_deploy.measure.session import Schedule, engine_result, measure_engines
+from tdt_deploy.measure.uncertainty import speedup_interval
 from tdt_deploy.outputs import BENCHMARK_JSON, REPORT, RESULTS, SUMMARY, check_outputs
-from tdt_deploy.report import summary, tables
+from tdt_deploy.report import headline, summary, tables
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.open import engine_files, kind_of, split_engine
 from tdt_deploy.spec import SLICE_US, CheckpointOptions, Progress, no_progress
@@ -33,7 +35,7 @@ MAX_PROCESSES = 100
 MAX_SECONDS = 3_600
 MAX_WORST_FRAMES = 50
 _CALLS_FOR_P99 = 100
-_UNSTEADY = 1.2
+_PROFILE_SLACK = 0.15
 
 
 def bench(
@@ -43,6 +45,7 @@ def bench(
     seconds: float = 3.0,
     processes: int = 3,
     paced: bool = False,
+    profile: bool = False,
     lookahead: Sequence[int] = (),
     budget: PathLike | None = None,
     json: PathLike | None = None,
@@ -81,25 +84,21 @@ def bench(
         ],
     )
     truths = Truths.read(data) if data else None
-    has_truth = bool(truths and truths.labelled)
-    if worst_frames and not (html and has_truth):
-        raise BadInput(
-            "--worst-frames adds frames to the report, so it needs --html, and --data with labels."
-        )
-    limits = read_budget(budget, names, data is not None, has_truth) if budget is not None else None
-    flags = {
-        "seconds": seconds,
-        "processes": processes,
-        "paced": paced,
-        "lookahead": ",".join(map(str, lookahead)),
-    }
+    if worst_frames and not (html and truths):
+        raise BadInput("--worst-frames adds frames to the report, so it needs --html and --data.")
+    limits = None
+    if budget is not None:
+        eyes = [eye for eye in truths.eyes if eye] if truths else []
+        limits = read_budget(budget, names, data is not None, bool(eyes), lacking_for(eyes, paced))
+    schedule = Schedule(seconds, processes, paced, profile)
+    flags = vars(schedule) | {"lookahead": ",".join(map(str, lookahead))}
     command = _command(
         given, data, vars(options) | flags | {"budget": budget, "html": html, "worst_frames": worst_frames}
     )
 
     with tempfile.TemporaryDirectory() as scratch:
         paths = given + _export_live(given, lookahead, options, Path(scratch), progress)
-        measured = measure_engines(paths, options, truths, seconds, processes, paced, progress)
+        measured = measure_engines(paths, options, truths, schedule, progress)
         found = [
             engine_result(name, own, measured[0], truths) for name, own in zip(names, measured, strict=True)
         ]
@@ -107,8 +106,8 @@ def bench(
             command=command,
             environment=describe_environment(),
             recordings=truths.fingerprints() if truths else {},
-            notes=[*(truths.notes() if truths else []), *_notes(found, options)],
-            results=[replace(result, speedup=result.speedup_over(found[0])) for result in found],
+            notes=[*(truths.notes() if truths else []), *_notes(found, options, schedule)],
+            results=[_with_speedup(result, found[0]) for result in found],
         )
         if limits:
             results = replace(results, budget=check_budget(limits, results))
@@ -124,6 +123,11 @@ def bench(
             progress("Drawing the report", 0, None)
             write_atomic(html, render_report(results, truths, measured, worst_frames))
     return results
+
+
+def _with_speedup(result: EngineResult, first: EngineResult) -> EngineResult:
+    interval = None if result is first else speedup_interval(result, first)
+    return replace(result, speedup=result.speedup_over(first), speedup_interval=interval)
 
 
 def _export_live(
@@ -165,9 +169,9 @@ def _check_ranges(engines: int, seconds: float, processes: int, worst_frames: in
             raise BadInput(f"{what} is {value:g}, outside the limits, {low} to {high}.")
 
 
-def _notes(results: list[EngineResult], options: RunOptions) -> Iterator[str]:
-    tagged = {tables.tag(index): result for index, result in enumerate(results)}
-    windowed = {name: result for name, result in tagged.items() if not result.live}
+def _notes(results: list[EngineResult], options: RunOptions, schedule: Schedule) -> Iterator[str]:
+    named = dict(zip(tables.short_names([result.engine for result in results]), results, strict=True))
+    windowed = {name: result for name, result in named.items() if not result.live}
     for name, result in windowed.items():
         if options.window not in (None, result.window) or options.batch not in (None, result.batch):
             yield (
@@ -176,7 +180,7 @@ def _notes(results: list[EngineResult], options: RunOptions) -> Iterator[str]:
             )
     if len({(result.batch, result.window) for result in windowed.values()}) > 1:
         yield "The engines differ in shape, so speed-ups between window engines are per frame."
-    if len(windowed) < len(tagged):
+    if len(windowed) < len(named):
         yield (
             "A live engine's call is one tick, from events to a position. Its speed-up over a "
             "window engine sets that against the whole window, which is what a fresh position costs there."
@@ -186,23 +190,34 @@ def _notes(results: list[EngineResult], options: RunOptions) -> Iterator[str]:
             f"--threads {options.threads} is more than the {available_cpus()} usable cores, which "
             "slows most runtimes."
         )
-    for name, result in tagged.items():
+    for name, result in named.items():
         if result.live and result.latency_ms.p50 > SLICE_US / 1e3:
             yield f"{name}'s tick is longer than a 10 ms slice, so it cannot keep up with a camera here."
         if options.device not in (None, result.device):
             yield f"{name} ran on its runtime's own device, {result.device}: --device moves checkpoints only."
-        medians = result.process_medians_ms()
-        if max(medians) > _UNSTEADY * min(medians):
-            spread = f"{tables.figure(min(medians))} to {tables.figure(max(medians))} ms"
-            yield (
-                f"{name}'s median ranged from {spread} between processes. Something else may be using "
-                "the machine."
-            )
-    if few := [name for name, result in tagged.items() if len(result.latency_ms.samples) < _CALLS_FOR_P99]:
+        if result.postprocessed and result.postprocessed.jitter_px is None:
+            yield f"{name} has no figure for jitter: it does not follow the eye, or the eye never rests."
+        if schedule.profile:
+            yield from _profile_notes(name, result)
+        yield from headline.unsteady(name, result)
+    if few := [name for name, result in named.items() if len(result.latency_ms.samples) < _CALLS_FOR_P99]:
         yield (
             f"With under {_CALLS_FOR_P99} calls ({', '.join(few)}), p99 is close to the slowest call. "
             "Raise --seconds for a firm one."
         )
+
+
+def _profile_notes(name: str, result: EngineResult) -> Iterator[str]:
+    if not (profile := result.profile):
+        yield f"{name} has no profile: {result.runtime} gives no time for each kernel here."
+        return
+    if abs(profile.total_ms / profile.call_ms - 1) > _PROFILE_SLACK:
+        yield (
+            f"The layers of {name} add up to {profile.total_ms / profile.call_ms:.0%} of its call, so go by "
+            "their shares. The profiler changed its speed, or the machine's load changed."
+        )
+    if any(layer.name == OTHER and layer.ms > _PROFILE_SLACK * profile.total_ms for layer in profile.layers):
+        yield f"Many nodes of {name} name no layer. If an older release wrote it, export it again."
 
 
 def _command(engines: Sequence[str], data: Data | None, flags: dict[str, object]) -> str:

@@ -13,6 +13,7 @@ from toy_engines import toy_engine
 import tdt_deploy
 from tdt_deploy.manifest import read_graph
 from tdt_deploy.measure.results import read_results
+from tdt_deploy.model.probe import probe_frames
 
 QUICK = ["--seconds", "0.01", "--processes", "1", "--threads", "1"]
 
@@ -59,10 +60,11 @@ def test_latency_accuracy_and_drift(cli, tmp_path):
     assert len(read_results("r.json").results[1].process_medians_ms()) == 2
     assert json.loads((tmp_path / "b.json").read_text())[0]["value"] == slow["latency_ms"]["p50"]
     for words in (
-        "B: It was calibrated on 2_1",
+        "fast.onnx: It was calibrated on 2_1",
         "or only zeros): 3_1",
         "1.79 ms is a reference",
         "are per frame",
+        "- fast.onnx was calibrated on recordings that it was scored on",
     ):
         assert words in output
     assert shlex.split(saved["command"])[2:10] == engines
@@ -103,7 +105,9 @@ def test_a_live_engine_is_scored_twice_and_replayed(cli):
         "--engine",
         toy_engine("live.onnx", lookahead=4),
     ]
-    output = cli("bench", *engines, "--data", "data", "--paced", *QUICK, "--json", "r.json").output
+    output = cli(
+        "bench", *engines, "--data", "data", "--paced", "--profile", *QUICK, "--json", "r.json"
+    ).output
     window, live = read_results("r.json").results
     assert live.accuracy.mean_px == pytest.approx(errors_px((40, 20), 0).mean())
     assert live.accuracy_on_arrival.mean_px == pytest.approx(errors_px((40, 20), 0, skip=4).mean())
@@ -112,7 +116,33 @@ def test_a_live_engine_is_scored_twice_and_replayed(cli):
     assert (parts_ms <= live.latency_ms.samples).all() and live.tick_ms["network"].p50 > 0
     assert live.speedup == window.latency_ms.p50 / live.latency_ms.p50
     assert (live.paced.ticks, window.paced, window.accuracy_on_arrival) == (30, None, None)
-    assert "on arrival" in output and "missed" in output
+    assert "on arrival" in output and "missed" in output and "1.79" not in output
+    assert 0 < live.paced.core_share < 1.1
+    assert live.speedup_interval[0] <= live.speedup <= live.speedup_interval[1]
+    assert (live.postprocessed.jitter_px, live.postprocessed.lag_frames) == (None, None)  # it never moves
+    names = [layer.name for layer in live.profile.layers]
+    assert (names[0], names[-2:]) == (
+        "framing",
+        ["call overhead", "decoding"],
+    ) and "Layers of live.onnx" in output
+
+
+def test_what_users_get_is_measured_beside_the_networks_own(cli, tmp_path):
+    tdt_deploy.simulate("data", recordings=1, seconds=1, seed=3)
+    tdt_deploy.export("demo", "a.onnx", window=50, calib=probe_frames(50), max_drift=100)
+    (tmp_path / "budget.toml").write_text("[[limit]]\nmax_jitter_px = 0.01\nmin_valid = 0.5")
+    data = tdt_deploy.Data("data/event_data/train/3_1")
+    arguments = ["--data", data.path, "--budget", "budget.toml", "--json", "r.json"]
+    assert (
+        "needs jitter_px at most 0.01"
+        in cli("bench", "--engine", "a.onnx", *QUICK, *arguments, code=1).output
+    )
+    [result], [recording] = read_results("r.json").results, data.recordings()
+    with tdt_deploy.Tracker.open("a.onnx", tdt_deploy.RunOptions(threads=1)) as tracker:
+        own, given = (tracker.track(recording, postprocess).xy for postprocess in (False, True))
+    assert result.accuracy.mean_px == pytest.approx(np.hypot(*(own - recording.truth().xy).T).mean())
+    assert result.postprocessed.mean_px == pytest.approx(np.hypot(*(given - recording.truth().xy).T).mean())
+    assert result.postprocessed.jitter_px < result.postprocessed.network_jitter_px
 
 
 @pytest.mark.parametrize(
@@ -150,7 +180,7 @@ def test_a_budget_sets_the_exit_code_and_results_are_kept(cli, tmp_path, limit, 
         ("--window 50", "none has that window"),
         ("--paced", "Give one with --data"),
         ("--paced --data data", "none is given"),
-        ("--worst-frames 3 --html r.html", "needs --html, and --data"),
+        ("--worst-frames 3 --html r.html", "needs --html and --data"),
         ("--lookahead 0,3", "not a checkpoint"),
         ("--lookahead three", "like 0,3,10"),
     ],

@@ -105,3 +105,20 @@ def test_a_slow_tick_makes_the_next_miss_their_deadlines_too():
     assert delays == pytest.approx([2, 31, 23, 15, 7, 2])
     paced = count_deadlines(delays)
     assert (paced.ticks, paced.missed, paced.delay_max_ms) == (6, 3, 31)
+
+
+@pytest.mark.parametrize(("seconds", "slow_calls"), [(2, 11), (0.1, 7)])
+def test_a_slow_engine_gets_more_calls_until_the_overtime_is_spent(seconds, slow_calls):
+    now = [0.0]
+
+    def engine(ms):
+        def turn(length_s):
+            calls = max(int(length_s * 1e3 / ms), 1)
+            now[0] += (calls + 1) * ms / 1e3
+            return timing.Turn([ms] * calls)
+
+        return turn
+
+    turns = [[timing.Turn([800] * 3)], [timing.Turn([10] * 99)]]
+    timing.catch_up([engine(800), engine(10)], turns, 11, seconds, lambda: now[0])
+    assert len(timing.samples_of(turns[0])) == slow_calls and len(turns[1]) == len(turns[0])
