@@ -1,14 +1,16 @@
-"""Events to frames on one core, from memory, and what a live tick costs besides its network.
+"""Events to frames on one core, from memory and from a file, and what a live tick costs besides its network.
 
 Exits with 1 if binary maps are made at under 20 M events/s, or a burst takes over half of its 10 ms.
 """
 
 import argparse
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import get_args
 
+import h5py
 import numpy as np
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -50,6 +52,21 @@ def events_per_s(events, sensor, representation, repeats):
     return 1 / float(np.median(seconds))
 
 
+def file_events_per_s(events, repeats):
+    """Reading and binary maps, from a file that is compressed as 3ET+'s are."""
+    with tempfile.TemporaryDirectory() as folder:
+        with h5py.File(Path(folder, "a.h5"), "w") as file:
+            file.create_dataset("events", data=events, chunks=(1400,), compression="gzip")
+        (recording,) = Data(folder, time_unit="us").recordings()
+        recording.check()
+        seconds = []
+        for _ in range(repeats):
+            start = time.perf_counter()
+            framed = sum(slices.event_count.sum() for slices in recording.chunks())
+            seconds.append((time.perf_counter() - start) / framed)
+    return 1 / float(np.median(seconds))
+
+
 def tick_ms(events, per_slice, repeats):
     """The median of framing plus decoding, for one packet a slice."""
     tracker, samples = LiveTracker(StandIn(lookahead=0)), []
@@ -80,6 +97,8 @@ def main():
     results = {}
     for name, (events, sensor, per_slice) in cases.items():
         rates = {kind: events_per_s(events, sensor, kind, repeats) for kind in get_args(Representation)}
+        if per_slice == EVENTS_PER_SLICE["median"]:
+            rates["binary_map from gzip"] = file_events_per_s(events, repeats)
         results[name] = {"events_per_s": {kind: round(rate) for kind, rate in rates.items()}}
         line = ", ".join(f"{kind} {rate / 1e6:.0f} M events/s" for kind, rate in rates.items())
         if per_slice:

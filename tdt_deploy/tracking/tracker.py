@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tdt_deploy.dataset import Data, Recording, as_data
+from tdt_deploy.dataset.read_ahead import read_ahead
 from tdt_deploy.errors import BadInput
 from tdt_deploy.events.arrays import Arrays
 from tdt_deploy.events.frames import Slices
@@ -93,7 +94,7 @@ class Tracker:
 
     def _by_window(self, recording: Recording) -> Iterator[_Answered]:
         runner = self.runner
-        for slices in recording.windows(runner.batch * runner.window, runner.representation):
+        for slices in read_ahead(recording.windows(runner.batch * runner.window, runner.representation)):
             with self._lock:
                 logits = runner.logits(fill_windows(slices.frames, runner.batch, runner.window))
             x, y = (head.reshape(-1, head.shape[-1])[: len(slices)] for head in logits)
