@@ -1,7 +1,7 @@
 """Whether NEW's answers are worse than BASE's, where the user has given no labels.
 
 Simulated eyes have labels, but two good networks that were trained apart can differ widely on them. So they
-convict only an engine that has stopped following the eye, or one that has left its own checkpoint's answers.
+show only a gross fault, or an engine that has left its own checkpoint's answers.
 """
 
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from tdt_deploy.metrics import drift_px
 from tdt_deploy.spec import DEFAULT_MAX_DRIFT_PX, MAX_STUDENT_DRIFT_PX
 
 SIMULATED = "simulated eyes"
-_LEAST_CORRELATION = 0.5
+_LOST_FACTOR, _GROSS_FACTOR = 1.5, 3  # times BASE's error
 _UNLIKE_PX = 3.0  # networks that suit the simulator are off by 1 to 1.5
 _SAME_ANSWERS_PX = 2 * DEFAULT_MAX_DRIFT_PX  # export lets each side drift that far from its checkpoint
 # How much the error on simulated eyes may grow: so many px, and this share of BASE's.
@@ -32,29 +32,36 @@ class Pair:
 
 def on_simulated(pair: Pair, truth_xy: np.ndarray) -> Answers:
     base_px, new_px = drift_px(pair.base, truth_xy), drift_px(pair.new, truth_xy)
-    base_lost, new_lost = _lost_axes(pair.base, truth_xy), _lost_axes(pair.new, truth_xy)
+    # By axis. A side follows the eye if it is closer than any fixed point would be, which NaN is not.
+    base, new, fixed = (abs(xy - truth_xy).mean(0) for xy in (pair.base, pair.new, np.median(truth_xy, 0)))
+    lost = np.array(["x", "y"])[(base < fixed) & ~(new < np.maximum(fixed, _LOST_FACTOR * base))]
     px, share = _ONE_CHECKPOINT if pair.one_checkpoint else _TWO_CHECKPOINTS
     limit_px, apart_px = base_px + px + share * base_px, drift_px(pair.base, pair.new)
     limit = f"the limit of {limit_px:.2f} px"
     verdict: Verdict
     if apart_px <= DEFAULT_MAX_DRIFT_PX:
         verdict, why = "pass", f"and the answers are {apart_px:.2f} px apart."
-    elif lost := [axis for axis in new_lost if axis not in base_lost]:
+    elif len(lost):
         verdict, why = "regression", f"and NEW does not follow the eye in {' or '.join(lost)}."
-    elif new_lost:
+    elif not (new < fixed).all():
         verdict = "inconclusive"
         why = f"and neither side follows the eye: these data are too unlike their own to tell. {_GIVE_DATA}"
     elif new_px <= limit_px:
         verdict, why = "pass", f"within {limit}."
         if min(base_px, new_px) > _UNLIKE_PX:
             why += " Such errors mean that these data are too unlike the models' own to show a small loss."
+            if apart_px > MAX_STUDENT_DRIFT_PX:
+                verdict, why = "inconclusive", f"{why} The answers are {apart_px:.2f} px apart. {_GIVE_DATA}"
     elif pair.one_checkpoint:
         verdict, why = "regression", f"past {limit} for two engines of one checkpoint."
+    elif new_px > _GROSS_FACTOR * base_px:
+        verdict = "regression"
+        why = f"over {_GROSS_FACTOR} times as much. Was NEW trained only on eyes unlike these? {_GIVE_DATA}"
     else:
         verdict = "inconclusive"
         why = f"past {limit}. NEW is worse, or these data are too unlike its own to tell. {_GIVE_DATA}"
     reason = f"On {SIMULATED}, mean error went from {base_px:.2f} to {new_px:.2f} px, {why}"
-    return Answers(verdict, reason, SIMULATED, base_px, new_px)
+    return Answers(verdict, reason, SIMULATED, base_px, new_px, lost_eye=bool(len(lost)))
 
 
 def on_unlabelled(pair: Pair, name: str, simulated: Answers) -> Answers:
@@ -68,15 +75,9 @@ def on_unlabelled(pair: Pair, name: str, simulated: Answers) -> Answers:
     )
     verdict: Verdict = "pass" if within else "regression"
     if simulated.verdict == "regression":  # a mirrored track drifts little while the eye is near the middle
-        verdict, reason = "regression", f"{reason} {simulated.reason}"
+        certain = simulated.lost_eye or pair.one_checkpoint or not within
+        verdict, reason = "regression" if certain else "inconclusive", f"{reason} {simulated.reason}"
     elif not within and simulated.verdict == "pass" and not pair.one_checkpoint:
         verdict = "inconclusive"
         reason += f" {simulated.reason} So either side may be the wrong one. {_GIVE_DATA}"
     return replace(simulated, verdict=verdict, reason=reason, drift_px=apart_px)
-
-
-def _lost_axes(xy: np.ndarray, truth_xy: np.ndarray) -> list[str]:
-    """Those along which the positions do not correlate with the eye's. A constant or NaN does not."""
-    moved, wanted = xy - xy.mean(0), truth_xy - truth_xy.mean(0)
-    follows = (moved * wanted).mean(0) > _LEAST_CORRELATION * moved.std(0) * wanted.std(0)
-    return [axis for axis, kept in zip("xy", follows, strict=True) if not kept]

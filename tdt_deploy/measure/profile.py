@@ -1,6 +1,7 @@
 """Where a call spends its time, by the network's own layers."""
 
 import re
+import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -34,7 +35,14 @@ def profile_engine(runner: Runner, work: Windows | Ticks) -> Profile | None:
     turn = take_turn(work.call, TURN_S, work.after)
     call_ms = float(np.median(turn.latency_ms))
     count = int(np.clip(1e3 * TURN_S / call_ms, _FEWEST_CALLS, _MOST_CALLS))
-    if not (nodes_ms := runner.profile(work.frames, count)):
+
+    def call() -> float:
+        start = time.perf_counter()
+        work.call()
+        wall_ms = (time.perf_counter() - start) * 1e3
+        return work.after().get("network", wall_ms)
+
+    if not (nodes_ms := runner.profile(call, count)):
         return None
     stages = [
         LayerTime(name, float(np.median(times_ms)))

@@ -77,6 +77,7 @@ class Answers:
     base_px: float
     new_px: float
     drift_px: float | None = None  # on data with no labels
+    lost_eye: bool = False  # whether NEW no longer follows it
 
 
 @dataclass(frozen=True)

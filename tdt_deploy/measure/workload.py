@@ -34,13 +34,13 @@ class Windows:
         self._inputs = itertools.cycle(
             [fill_windows(frames, runner.batch, runner.window) for frames in inputs]
         )
-        self.frames = next(self._inputs)
+        self._frames = next(self._inputs)
 
     def call(self) -> object:
-        return self._runner.run(self.frames)
+        return self._runner.run(self._frames)
 
     def after(self) -> dict[str, float]:
-        self.frames = next(self._inputs)
+        self._frames = next(self._inputs)
         return _device_part(self._runner)
 
 
@@ -61,7 +61,6 @@ class Ticks:
             list(itertools.islice(packets(recording), _FRAMES)) if recording else made_up_packets(200)
         )
         self._next = 0
-        self.frames = probe_frames(1, runner.representation)[None]  # for calls of the network alone
         self._push_ms: dict[str, float] = {}
 
     def call(self) -> object:

@@ -14,6 +14,7 @@ from tdt_deploy.cpus import available_cpus
 from tdt_deploy.decoding import Positions, decode
 from tdt_deploy.errors import BadInput
 from tdt_deploy.manifest import Manifest
+from tdt_deploy.runners.profilers.calls import TimedCall
 from tdt_deploy.runners.signature import LOGITS, POSITIONS, Signature
 from tdt_deploy.runtimes import Device
 from tdt_deploy.spec import CheckpointOptions, Variant
@@ -99,7 +100,7 @@ class Runner(ABC):
         x, y = self._execute(self._fit(frames), self._logit_names)
         return x.astype(np.float32), y.astype(np.float32)
 
-    def profile(self, frames: np.ndarray, count: int) -> dict[str, float]:
+    def profile(self, call: TimedCall, count: int) -> dict[str, float]:
         """Each node's ms, from `count` calls under the runtime's profiler. Later calls may be slower."""
         return {}
 

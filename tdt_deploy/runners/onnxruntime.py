@@ -14,6 +14,7 @@ import onnxruntime as ort
 from tdt_deploy.errors import BadInput, Unavailable, first_line, out_of_memory
 from tdt_deploy.manifest import Manifest
 from tdt_deploy.runners.base import Device, Runner, RunOptions
+from tdt_deploy.runners.profilers.calls import TimedCall
 from tdt_deploy.runners.profilers.onnxruntime import node_ms
 from tdt_deploy.runners.signature import NEXT_PREFIX, OUTPUT_SIZES, Signature
 from tdt_deploy.runtimes import RUNTIMES, STYLES
@@ -121,13 +122,13 @@ class OnnxRuntimeRunner(Runner):
         self._bindings.reverse()
         return [self._results[name] for name in outputs]
 
-    def profile(self, frames: np.ndarray, count: int) -> dict[str, float]:
+    def profile(self, call: TimedCall, count: int) -> dict[str, float]:
         if self.device != "cpu":  # its events time a kernel's launch, and not the kernel
             return {}
         with tempfile.TemporaryDirectory(prefix="tdt-deploy-") as folder:
             self._bindings, self._session = [], self._load(_profiling(self._settings(), folder))
             self.reset()
-            return node_ms(self._session, lambda: self.run(frames), count)
+            return node_ms(self._session, call, count)
 
     def close(self) -> None:
         self._bindings, self._buffers, self._session = [], [], None

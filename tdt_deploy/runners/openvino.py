@@ -10,6 +10,7 @@ from tdt_deploy.errors import BadInput
 from tdt_deploy.extras import require
 from tdt_deploy.manifest import Manifest
 from tdt_deploy.runners.base import Runner, RunOptions
+from tdt_deploy.runners.profilers.calls import TimedCall
 from tdt_deploy.runners.profilers.openvino import node_ms
 from tdt_deploy.runners.signature import NEXT_PREFIX, Signature
 
@@ -67,9 +68,9 @@ class OpenVinoRunner(Runner):
         self._requests.reverse()
         return [request.get_tensor(name).data for name in outputs]
 
-    def profile(self, frames: np.ndarray, count: int) -> dict[str, float]:
+    def profile(self, call: TimedCall, count: int) -> dict[str, float]:
         self._load(profiling=True)
-        return node_ms(self._requests, lambda: self.run(frames), count)
+        return node_ms(self._requests, call, count)
 
     def close(self) -> None:
         self._requests, self._compiled = [], None

@@ -9,6 +9,7 @@ from tdt_deploy.decoding import decode
 from tdt_deploy.errors import Unavailable
 from tdt_deploy.model.checkpoint import Checkpoint
 from tdt_deploy.runners.base import Runner, RunOptions
+from tdt_deploy.runners.profilers.calls import TimedCall
 from tdt_deploy.runners.profilers.pytorch import node_ms
 from tdt_deploy.runners.signature import POSITIONS, checkpoint_signature
 
@@ -26,8 +27,8 @@ class PyTorchRunner(Runner):
             raise Unavailable(f"Cannot run {self.path} on cuda: PyTorch finds no GPU. Use --device cpu.")
         self._network, self.architecture = checkpoint.network.to(self.device), checkpoint.network.architecture
 
-    def profile(self, frames: np.ndarray, count: int) -> dict[str, float]:
-        return node_ms(self._network, lambda: self.run(frames), count, self.device == "cuda")
+    def profile(self, call: TimedCall, count: int) -> dict[str, float]:
+        return node_ms(self._network, call, count, self.device == "cuda")
 
     @torch.inference_mode()
     def _execute(self, frames: np.ndarray, outputs: Sequence[str]) -> list[np.ndarray]:

@@ -18,6 +18,7 @@ from tdt_deploy.manifest import Plan, read_plan
 from tdt_deploy.runners.base import Runner, RunOptions
 from tdt_deploy.runners.cuda import CudaError, Gpu, Work
 from tdt_deploy.runners.gpu import open_cuda
+from tdt_deploy.runners.profilers.calls import TimedCall
 from tdt_deploy.runners.profilers.tensorrt import new_profiler, node_ms, onnx_names
 from tdt_deploy.runners.signature import DYNAMIC, NEXT_PREFIX, Signature, TensorSpec, engine_signature
 from tdt_deploy.runners.tensorrt_log import logger_of
@@ -184,7 +185,7 @@ class TensorRTRunner(Runner):
         self._turns.reverse()
         return [self._pinned[output] for output in outputs]
 
-    def profile(self, frames: np.ndarray, count: int) -> dict[str, float]:
+    def profile(self, call: TimedCall, count: int) -> dict[str, float]:
         self._profiler = new_profiler(self._trt)
         with self._on_gpu():
             for context in self._contexts:  # reporting within the enqueue would wait, and spoil the capture
@@ -199,7 +200,7 @@ class TensorRTRunner(Runner):
                     raise CudaError(f"TensorRT gave no profile ({self._log.cause()})")
             return self.device_ms or 0
 
-        return node_ms(self._profiler, lambda: self.run(frames), report, count, names)
+        return node_ms(self._profiler, call, report, count, names)
 
     def close(self) -> None:
         if self._runtime is not None:

@@ -35,7 +35,7 @@ MAX_PROCESSES = 100
 MAX_SECONDS = 3_600
 MAX_WORST_FRAMES = 50
 _CALLS_FOR_P99 = 100
-_PROFILE_SLACK = 0.15
+_PROFILE_SLACK, _MOST_UNNAMED = 0.15, 0.25
 
 
 def bench(
@@ -216,7 +216,7 @@ def _profile_notes(name: str, result: EngineResult) -> Iterator[str]:
             f"The layers of {name} add up to {profile.total_ms / profile.call_ms:.0%} of its call, so go by "
             "their shares. The profiler changed its speed, or the machine's load changed."
         )
-    if any(layer.name == OTHER and layer.ms > _PROFILE_SLACK * profile.total_ms for layer in profile.layers):
+    if any(layer.name == OTHER and layer.ms > _MOST_UNNAMED * profile.total_ms for layer in profile.layers):
         yield f"Many nodes of {name} name no layer. If an older release wrote it, export it again."
 
 

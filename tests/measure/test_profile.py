@@ -2,8 +2,9 @@ import pytest
 
 from tdt_deploy import export
 from tdt_deploy.architecture import Architecture, Conv, paper_network
-from tdt_deploy.measure.profile import by_layer, median_profile
+from tdt_deploy.measure.profile import by_layer, median_profile, profile_engine
 from tdt_deploy.measure.results import LayerTime, Profile
+from tdt_deploy.measure.workload import workload
 from tdt_deploy.model.checkpoint import load_checkpoint
 from tdt_deploy.model.probe import probe_frames
 from tdt_deploy.runners.base import RunOptions
@@ -55,7 +56,7 @@ def test_one_disturbed_process_moves_nothing():
     assert median_profile(profiles) == Profile(1.2, [LayerTime("gru", 1.1)])
 
 
-def test_onnx_runtimes_own_work_and_its_loops_are_not_counted_twice(tmp_path, monkeypatch):
+def test_onnx_runtimes_own_work_and_its_loops_are_not_counted_twice(tmp_path):
     events = [("r", 2, "Reshape"), ('a"b', 12, "Conv"), *[("step", 5, "Mul")] * 3, ("loop", 99, "Loop")]
     lines = [
         f'{{"dur" :{us},"ts" :1,"name" :"{name}_kernel_time","args" : {{"op_name" : "{kind}"}}}},'
@@ -63,28 +64,30 @@ def test_onnx_runtimes_own_work_and_its_loops_are_not_counted_twice(tmp_path, mo
     ]
     lines.append('{"dur" :150,"ts" :1,"name" :"model_run","args" : {}},')
     (tmp_path / "profile").write_text("\n".join(lines * 4))
-    monkeypatch.setattr(onnxruntime, "wall_ms", lambda call: 0.17)
 
     class Session:
         def end_profiling(self):
             return tmp_path / "profile"
 
     wanted = {"r": 0, 'a"b': 0.01, "step": 0.009, "call overhead": 0.02}
-    assert onnxruntime.node_ms(Session(), list, 4) == pytest.approx(wanted)
+    assert onnxruntime.node_ms(Session(), lambda: 0.17, 4) == pytest.approx(wanted)
 
 
 @pytest.mark.parametrize(
     ("runtime", "live"),
     [("pytorch", False), ("onnxruntime", False), ("onnxruntime", True), ("openvino", True)],
 )
-def test_each_profiler_finds_every_layer_that_computes(small_checkpoint, tmp_path, runtime, live):
+def test_each_profiler_finds_every_layer_that_computes(
+    small_checkpoint, tmp_path, monkeypatch, runtime, live
+):
+    monkeypatch.setattr("tdt_deploy.measure.profile.TURN_S", 0.01)
     engine = small_checkpoint
     if runtime != "pytorch":
         pytest.importorskip(runtime)
         engine, quick = tmp_path / "a.onnx", {"calib": probe_frames(4), "max_drift": 100}
         export(small_checkpoint, engine, window=20 if live else 2, runtime=runtime, live=live, **quick)
     with open_runner(engine, RunOptions(threads=1, window=2 if runtime == "pytorch" else None)) as runner:
-        layers = by_layer(runner.profile(runner.signature.frames.zeros(), 3), runner.architecture)
+        layers = profile_engine(runner, workload(runner, None)).layers
     network = load_checkpoint(small_checkpoint).network.architecture
     assert [layer.name for layer in layers if layer.multiply_adds] == [
         *network.conv_names,

@@ -206,8 +206,8 @@ def test_a_profile_names_the_nodes_in_each_layer(gpu, plan_of, name, capturable)
         frames = runner.signature.frames.zeros()
         runner.run(frames)
         gpu.calls.clear()
-        layers = by_layer(runner.profile(frames, 3), runner.architecture)
-    wanted = [("conv1_spatial", 0.125), ("gru", 0.0625), ("other", 0.03125)]
-    assert [(layer.name, layer.ms) for layer in layers[:-1]] == wanted
+        layers = by_layer(runner.profile(lambda: runner.run(frames) and 1.0, 3), runner.architecture)
+    wanted = [("conv1_spatial", 0.125), ("gru", 0.0625), ("other", 0.03125), ("call overhead", 0.75)]
+    assert [(layer.name, layer.ms) for layer in layers] == wanted
     assert gpu.calls.count("replay") == (3 if capturable else 0)
     assert not gpu.leaks()

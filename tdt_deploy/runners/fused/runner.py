@@ -16,7 +16,7 @@ from tdt_deploy.runners.base import Device, Runner, RunOptions
 from tdt_deploy.runners.fused.launch import Launch
 from tdt_deploy.runners.fused.program import Program, unsupported
 from tdt_deploy.runners.fused.sequence import MAX_RESIDENT_UNITS
-from tdt_deploy.runners.profilers.calls import OVERHEAD, medians, wall_ms
+from tdt_deploy.runners.profilers.calls import OVERHEAD, TimedCall, medians
 from tdt_deploy.runners.signature import POSITIONS, checkpoint_signature
 from tdt_deploy.runners.torch_graph import GraphedCall
 
@@ -114,12 +114,10 @@ class FusedRunner(Runner):
         """The GPU time of each kernel, run alone with warm caches."""
         return {launch.stage: _alone_ms(launch) for launch in self._launches}
 
-    def profile(self, frames: np.ndarray, count: int) -> dict[str, float]:
+    def profile(self, call: TimedCall, count: int) -> dict[str, float]:
         if self.device == "cpu":
             return {}
-        outside = (
-            {OVERHEAD: wall_ms(lambda: self.run(frames)) - (self.device_ms or 0)} for _ in range(count)
-        )
+        outside = ({OVERHEAD: call() - (self.device_ms or 0)} for _ in range(count))
         return medians(outside) | self.stage_ms()
 
     def close(self) -> None:

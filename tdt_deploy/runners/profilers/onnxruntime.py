@@ -2,13 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tdt_deploy.runners.profilers.calls import OVERHEAD, wall_ms
+from tdt_deploy.runners.profilers.calls import OVERHEAD, TimedCall
 
 # It is not always JSON: 1.22 does not escape the nodes' names.
 _EVENT = re.compile(r'"dur" ?: ?(\d+),.*?"name" ?: ?"(.*?)", ?"args"(?:.*"op_name" ?: ?"(\w+)")?')
@@ -17,9 +16,9 @@ _WITH_BODY = ("Loop", "Scan", "If")  # the nodes of a body have events of their 
 _TRIMMED = 0.4  # on each side: nearly a median, and finer than a µs
 
 
-def node_ms(session: Any, call: Callable[[], object], count: int) -> dict[str, float]:
+def node_ms(session: Any, call: TimedCall, count: int) -> dict[str, float]:
     """`call` runs `session`, which was made with profiling on."""
-    walls_ms = [wall_ms(call) for _ in range(count)]
+    walls_ms = [call() for _ in range(count)]
     calls: list[dict[str, float]] = [defaultdict(float)]
     visits: dict[str, float] = defaultdict(float)  # of each node, in one call
     reshapes = set()

@@ -1,17 +1,16 @@
 """Eager PyTorch, timed from one module's hooks to the next."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import ExitStack
 from time import perf_counter
 
 import torch
 
 from tdt_deploy.model.network import TDTracker
-from tdt_deploy.runners.profilers.calls import OVERHEAD, medians
+from tdt_deploy.runners.profilers.calls import OVERHEAD, TimedCall, medians
 
 
-def node_ms(network: TDTracker, call: Callable[[], object], count: int, on_gpu: bool) -> dict[str, float]:
+def node_ms(network: TDTracker, call: TimedCall, count: int, on_gpu: bool) -> dict[str, float]:
     calls: list[dict[str, float]] = []
     last = 0.0
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from tdt_deploy.runners.profilers.calls import OVERHEAD, medians, wall_ms
+from tdt_deploy.runners.profilers.calls import OVERHEAD, TimedCall, medians
 
 
 def new_profiler(trt: ModuleType) -> Any:
@@ -33,12 +33,12 @@ def onnx_names(trt: ModuleType, engine: Any) -> dict[str, str]:
 
 
 def node_ms(
-    profiler: Any, call: Callable[[], object], report: Callable[[], float], count: int, names: dict[str, str]
+    profiler: Any, call: TimedCall, report: Callable[[], float], count: int, names: dict[str, str]
 ) -> dict[str, float]:
     """`report` has the last call's times sent to `profiler`, and returns that call's GPU time."""
     calls = []
     for _ in range(count):
         profiler.times_ms = {}
-        outside_ms = wall_ms(call) - report()
+        outside_ms = call() - report()
         calls.append(profiler.times_ms | {OVERHEAD: max(outside_ms, 0)})
     return {f"{name} {names.get(name, '')}".strip(): ms for name, ms in medians(calls).items()}
