@@ -46,7 +46,8 @@ def simulate(eyes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     counts, closed = [], []
     for number in range(eyes):
         activity = ACTIVITIES.index("blinks") if number % 2 else number // 2 % len(ACTIVITIES)
-        labels, pieces = simulate_recording(SEED, number * len(ACTIVITIES) + activity, EYE_FRAMES)
+        index, steep = number * len(ACTIVITIES) + activity, number >= eyes // 2
+        labels, pieces = simulate_recording(SEED, index, EYE_FRAMES, steep)
         counts.append(block_counts(frames_of(np.concatenate(list(pieces)), EYE_FRAMES)))
         closed.append(labels[:, 2])
     scenes = (scene_events(np.random.default_rng([SEED + 1, n]), 2 * SCENE_FRAMES) for n in range(eyes // 4))
@@ -105,7 +106,7 @@ class Clips:
         return self._by_another_camera(counts / np.float32(BLOCK**2)) * BLOCK**2, targets
 
     def _by_another_camera(self, shares: np.ndarray) -> np.ndarray:
-        """The shares of active cells (T, 2, 15, 20), as a camera with another place and response gives them."""
+        """Shares of active cells (T, 2, 15, 20), from a camera with another place and response."""
         random, zoom = self.random, log_uniform(self.random, 0.75, 1.25)
         by_row = shares.sum((0, 1, 3)) ** 2 + 1e-6
         middle = np.average(np.arange(BLOCKS[1]), weights=by_row) - (BLOCKS[1] - 1) / 2
@@ -116,7 +117,7 @@ class Clips:
         shares = rows @ shares
         shares[1:] += random.uniform(0, 0.8) ** 3 * shares[:-1]  # slow pixels
         shares += random.uniform(0, 0.55) ** 3 * shares[:, ::-1]  # fine texture gives both polarities
-        gain = np.float32(log_uniform(random, 0.7, 2.8) * random.uniform(0.7, 1.4, (2, 1, 1)))
+        gain = np.float32(log_uniform(random, 0.8, 2.2) * random.uniform(0.7, 1.4, (2, 1, 1)))
         return np.tanh(gain * shares ** random.uniform(0.9, 1.6))
 
 

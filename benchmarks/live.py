@@ -26,13 +26,11 @@ from tdt_deploy.model.checkpoint import save_checkpoint
 from tdt_deploy.model.probe import probe_frames
 from tdt_deploy.model.seeded import SMALL, seeded_network
 from tdt_deploy.report.tables import paced_table
-from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.open import open_runner
 from tdt_deploy.simulator.recordings import simulate
 from tdt_deploy.spec import SLICE_US
 from tdt_deploy.tracking.replay import packets
 
-THREADS = 2
 BURST_EVENTS = 120_000  # a slice; the most in 3ET+
 BURST_SLICES = 12  # as long as the median blink
 BURST_PERIOD_SLICES = 50
@@ -55,7 +53,7 @@ def with_bursts(recording: Recording) -> list[Packet]:
 
 
 def replay(engine: str, recording: Recording, slices: list[Packet]) -> Paced:
-    with open_runner(engine, RunOptions(threads=THREADS)) as runner:
+    with open_runner(engine) as runner:
         tracker = LiveTracker(runner, sensor=recording.sensor, time_unit="us")
         list(delays_ms(tracker, slices[:10]))  # to warm up
         tracker.reset()
@@ -73,7 +71,7 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     quick = arguments.quick
-    runtimes = ["onnxruntime"] + ["openvino"] * (is_installed("openvino") and not quick)
+    runtimes = ["onnxruntime", "openvino"] if is_installed("openvino") and not quick else ["onnxruntime"]
     checkpoint, data, calib = (
         path and path.resolve() for path in (arguments.checkpoint, arguments.data, arguments.calib)
     )
@@ -98,7 +96,7 @@ def main() -> None:
                 max_drift=100,
             )
         pace = {"seconds": 0.1, "processes": 1, "window": 10} if quick else {}
-        results = bench([eager, *engines], data=data, threads=THREADS, paced=True, **pace)
+        results = bench([eager, *engines], data=data, paced=True, **pace)
         recording = Data(data).recordings()[0]
         slices = with_bursts(recording)
         bursts = {engine: replay(engine, recording, slices) for engine in engines}

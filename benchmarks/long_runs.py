@@ -52,7 +52,7 @@ def write_long_recording(folder, frames, per_slice):
 def run_track(folder):
     start = time.perf_counter()
     with mock.patch("tdt_deploy.tracking.tracker.open_runner", return_value=StandIn()):
-        done = track(folder, "stand-in", folder.with_suffix(".csv"), postprocess=True)
+        done = track(folder, "stand-in", folder.with_suffix(".csv"))
     return {
         "frames": done.rows,
         "seconds": round(time.perf_counter() - start, 2),

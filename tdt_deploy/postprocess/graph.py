@@ -27,7 +27,7 @@ MEMORY_FRAMES = 3_000  # with no sign of an eye for so long, nothing is left of 
 _PEAK_BINS = 3  # on each side
 _REGION = (3, 2)  # in blocks: large enough that the few events of a drifting eye stand out
 _NOISE_SIGMAS, _NOISE_CELLS = 5, 1  # how far above the mean region noise and hot pixels can lift one
-_LEAST_SUPPORT, _FULL_SUPPORT, _GAIN_POWER = 5, 200, 0.3
+_DRIFT_SUPPORT, _SACCADE_SUPPORT, _DRIFT_GAIN = (5, 6), (65, 85), 0.31
 _SHUT, _OPEN = 0.5, 0.3  # a blink begins above one probability, and ends below the other
 _EYE, _BELIEF_RATE, _VALID = 0.3, 0.3, 0.25
 
@@ -86,7 +86,8 @@ def _gain(g: Graph, counts: Value) -> Value:
 
     With n a region's active cells, and m the mean of n for its polarity:
         support = Σ max(n − m − SIGMAS·√m − CELLS, 0)
-        gain = clip((support − LEAST) / FULL, 0, 1) ^ POWER
+
+    The gain is 0 up to the support of a drifting eye, DRIFT_GAIN from there, and 1 from that of a saccade.
     """
     down, across = _REGION
     n = g.op("MatMul", g.reshape(counts, -1, down * BLOCKS[2]), _summing(down, BLOCKS[2], across, np.float32))
@@ -94,8 +95,11 @@ def _gain(g: Graph, counts: Value) -> Value:
     m = g.op("ReduceMean", n, [2])
     noise = g.op("Sum", m, g.op("Mul", g.op("Sqrt", m), np.float32(_NOISE_SIGMAS)), np.float32(_NOISE_CELLS))
     support = g.op("ReduceSum", g.op("Relu", g.op("Sub", n, noise)), [1, 2])
-    share = g.op("HardSigmoid", support, alpha=1 / _FULL_SUPPORT, beta=-_LEAST_SUPPORT / _FULL_SUPPORT)
-    return g.op("Pow", share, np.float32(_GAIN_POWER))
+    drift, saccade = (
+        g.op("HardSigmoid", support, alpha=1 / (high - low), beta=-low / (high - low))
+        for low, high in (_DRIFT_SUPPORT, _SACCADE_SUPPORT)
+    )
+    return g.op("Max", g.op("Mul", drift, np.float32(_DRIFT_GAIN)), saccade)
 
 
 def _detect(g: Graph, counts: Value) -> Value:

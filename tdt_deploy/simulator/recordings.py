@@ -58,10 +58,12 @@ def simulate(
     return [output / folder for folder in folders]
 
 
-def simulate_recording(seed: int, index: int, slices: int) -> tuple[np.ndarray, Iterator[np.ndarray]]:
-    """Labels (slices, 3) as sensor x, y and closed, and the events in pieces."""
+def simulate_recording(
+    seed: int, index: int, slices: int, steep: bool = False
+) -> tuple[np.ndarray, Iterator[np.ndarray]]:
+    """Labels (slices, 3) as sensor x, y and closed, and the events in pieces. A `steep` camera is far below."""
     random = np.random.default_rng([seed, index])
-    eye = Eye(random)
+    eye = Eye(random, steep)
     steps = slices * _STEPS_PER_SLICE
     motion = draw_motion(random, ACTIVITIES[index % len(ACTIVITIES)], steps + 1)
     camera = Camera(random, eye.render(motion[:1]))

@@ -19,6 +19,7 @@ from tdt_deploy.runners.base import Runner, RunOptions
 from tdt_deploy.runners.open import open_runner
 from tdt_deploy.tracking.sharing import Stream, lock_of
 
+_TICKS_A_PIECE = 100  # enough to spread the cost of a call to the post-processing
 _Answered = tuple[Slices, np.ndarray, np.ndarray]  # with their logits, (N, 80) and (N, 60)
 
 
@@ -106,7 +107,7 @@ class Tracker:
         waiting: deque[Slices] = deque()
 
         def inputs() -> Iterator[np.ndarray]:
-            for slices in recording.chunks(runner.representation):
+            for slices in recording.windows(_TICKS_A_PIECE, runner.representation):
                 waiting.append(slices)
                 yield from slices.frames[:, None, None]
             yield from itertools.repeat(runner.signature.frames.zeros(), lookahead)

@@ -5,13 +5,16 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
-from recordings import make_events, plain_binary_maps, pupil_path, write_dataset, write_recording
+from recordings import events_at, make_events, plain_binary_maps, pupil_path, write_dataset, write_recording
 from stand_in import StandIn, brightest
 
 import tdt_deploy
 from tdt_deploy import LiveTracker, Tracker
+from tdt_deploy.convert.graph import Graph
 from tdt_deploy.model.probe import probe_frames
+from tdt_deploy.postprocess.graph import postprocess_graph
 
 ERRORS = [
     np.hypot(*(brightest(plain_binary_maps(make_events(30, s), 30)) - pupil_path(30, s) / 8).T)
@@ -72,6 +75,64 @@ def test_truth_at_20_hz_is_scored_at_its_own_rate(cli, track, score, data, forma
     result = score(path, "--truth", labels.parent)
     assert (result["frames"], result["mean_px"]) == (6, pytest.approx(ERRORS[0][::5].mean()))
     assert "20 Hz" in cli("score", path, "--truth", labels.parent).output
+
+
+def test_positions_are_post_processed_unless_asked_otherwise(cli, track, tmp_path):
+    [folder] = tdt_deploy.simulate(tmp_path / "eye", 1, 1, seed=4242)
+    path, tracker = track(folder), Tracker(StandIn(window=8))
+    for flags, choice in (
+        ([], True),
+        (["--postprocess"], True),
+        (["--no-postprocess"], False),
+        (["--paper-rule"], "paper"),
+    ):
+        output = cli("track", folder, "--engine", "stand-in", "-o", path, *flags).output
+        wanted = tracker.track(folder, choice)
+        rows = np.loadtxt(path, delimiter=",", skiprows=1, usecols=(3, 4, 8, 9))
+        np.testing.assert_allclose(rows, np.c_[wanted.xy, wanted.blink, wanted.valid], rtol=1e-6)
+        assert (wanted.xy % 1).any() == (choice is True) and "No eye" not in output
+    assert f"held {wanted.held.mean():.1%} of the frames" in output
+    both = ("--paper-rule", "--no-postprocess")
+    assert "Leave one out" in cli("track", folder, "--engine", "stand-in", "-o", path, *both, code=2).output
+
+
+def test_a_recording_with_no_eye_is_named(cli, track, tmp_path):
+    folder = write_recording(tmp_path, events=events_at(np.arange(0, 300_000, 50)))
+    output = cli("track", folder, "--engine", "stand-in", "-o", tmp_path / "out.csv").output
+    assert "No eye was found in 100% of the frames of 1_1" in output
+
+
+def test_a_submission_replaces_one_of_any_release_but_never_the_truth(cli, track, data, tmp_path):
+    path, flags = tmp_path / "out.csv", ("--engine", "stand-in", "--format", "challenge")
+    for earlier in ("0,35,23\n1,36,23\n", "".join(f"{row},35.1250,23.0000\n" for row in range(999))):
+        path.write_text("row_id,x,y\n" + earlier)
+        for _ in range(2):
+            cli("track", data, *flags, "-o", path)
+    path.write_text("row_id,x,y\n0,34.875,22.625\n1,35.25,22.625\n")
+    assert "not a submission" in cli("track", data, *flags, "-o", path, code=2).output
+
+
+@pytest.mark.parametrize("columns", [8, 10])
+def test_a_table_of_any_release_is_scored_without_its_header(track, score, data, columns):
+    path = track(data)
+    path.write_text(
+        "".join(",".join(row.split(",")[:columns]) + "\n" for row in path.read_text().split()[1:])
+    )
+    assert score(path, "--truth", data)["mean_px"] == pytest.approx(np.mean(ERRORS))
+
+
+def test_the_post_processing_graph_is_written_but_never_over_an_engine(cli, tmp_path):
+    for _ in range(2):
+        cli("postprocess", "-o", tmp_path / "post.onnx")
+    assert onnx.load(tmp_path / "post.onnx") == postprocess_graph()
+    assert (
+        "not an ONNX file from export" in cli("export", "demo", "-o", tmp_path / "post.onnx", code=2).output
+    )
+    onnx.save(Graph().model(), tmp_path / "engine.onnx")
+    assert (
+        "not an ONNX file from postprocess"
+        in cli("postprocess", "-o", tmp_path / "engine.onnx", code=2).output
+    )
 
 
 def test_the_rate_of_2024_needs_no_labels(cli, track, score, data, tmp_path):

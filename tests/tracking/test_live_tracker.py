@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from recordings import events_at, make_events, plain_binary_maps, write_recording
 from stand_in import MEMORY, StandIn, brightest
+from toy_engines import toy_engine
 
-from tdt_deploy import BadInput, Data, LiveTracker, Tracker
+from tdt_deploy import BadInput, Data, LiveTracker, RunOptions, Tracker
 from tdt_deploy.events.sensor import Sensor
 from tdt_deploy.tracking.replay import packets
 
@@ -129,6 +130,16 @@ def test_a_closed_or_displaced_tracker_refuses():
         assert second.push(EVENTS) + second.flush() == run([EVENTS])
     with pytest.raises(BadInput, match="closed"):
         second.push(EVENTS[:1])
+
+
+def test_a_live_engine_takes_one_thread_and_more_do_not_spin(tmp_path):
+    toy_engine(tmp_path / "live.onnx", lookahead=0)
+    with LiveTracker.open(tmp_path / "live.onnx") as tracker:
+        assert tracker.runner._session.get_session_options().intra_op_num_threads == 1
+    with LiveTracker.open(tmp_path / "live.onnx", options=RunOptions(threads=2)) as tracker:
+        settings = tracker.runner._session.get_session_options()
+        assert settings.intra_op_num_threads == 2
+        assert settings.get_session_config_entry("session.intra_op.allow_spinning") == "0"
 
 
 def test_a_sensor_that_is_not_4_to_3_is_explained_without_flags():

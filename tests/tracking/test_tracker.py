@@ -39,7 +39,7 @@ def test_a_folder_of_several_recordings_is_not_one_track(tmp_path):
 
 
 def test_two_streams_never_share_a_live_state(tmp_path):
-    a, b = (write_recording(tmp_path, f"{seed}_1", 70, seed) for seed in (0, 1))
+    a, b = (write_recording(tmp_path, f"{seed}_1", 110, seed) for seed in (0, 1))
     tracker = Tracker(StandIn(lookahead=2))
     alone = tracker.track(b)
     with pytest.raises(BadInput, match="Another stream"):
