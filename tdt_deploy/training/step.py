@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from tdt_deploy.model.network import TDTracker
 from tdt_deploy.training.fast import DTYPES, FastForm, native_precision
 from tdt_deploy.training.loss import heatmap_loss
+from tdt_deploy.training.muon import Muon
 from tdt_deploy.training.recipe import Phase, Recipe
 
 _FINAL_RATE = 1e-6
@@ -33,21 +34,19 @@ class Stepper:
         self._forward: nn.Module = self.form
         self._scaler = torch.amp.GradScaler(device.type, enabled=self.precision == "fp16")
 
-        # torch's Muon takes only matrices, so it updates a kernel through a flat view.
-        self._matrices = {
-            parameter: parameter.detach().flatten(1)
+        matrices = {
+            name: parameter
             for name, parameter in network.named_parameters()
             if recipe.optimizer == "muon" and parameter.ndim > 1 and name.startswith(_MUON_LAYERS)
         }
-        others = [parameter for parameter in network.parameters() if parameter not in self._matrices]
+        others = [parameter for name, parameter in network.named_parameters() if name not in matrices]
         decay = recipe.weight_decay
         self._optimizers: list[torch.optim.Optimizer] = [
             torch.optim.AdamW(others, weight_decay=decay, fused=True)
         ]
-        if matrices := list(self._matrices.values()):
-            self._optimizers.append(
-                torch.optim.Muon(matrices, weight_decay=decay, momentum=0.9, adjust_lr_fn="match_rms_adamw")
-            )
+        if matrices:
+            dtype = torch.bfloat16 if native_precision(device) == "bf16" else torch.float32
+            self._optimizers.append(Muon(matrices.values(), decay, dtype))
 
     def start_phase(self, phase: Phase) -> None:
         self.finish()  # the last phase's wrapper must let go of the gradients
@@ -67,8 +66,6 @@ class Stepper:
         loss = heatmap_loss(logits_x, logits_y, xy.to(self.device, non_blocking=True), sigma_px)
         self.network.zero_grad()
         self._scaler.scale(loss).backward()
-        for parameter, matrix in self._matrices.items():
-            matrix.grad = None if parameter.grad is None else parameter.grad.flatten(1)
         for optimizer in self._optimizers:
             optimizer.param_groups[0]["lr"] = rate
             self._scaler.step(optimizer)

@@ -11,6 +11,7 @@ from tdt_deploy.model.seeded import SMALL, seeded_network
 from tdt_deploy.spec import Variant
 from tdt_deploy.training.fast import FastForm, native_precision
 from tdt_deploy.training.loss import heatmap_loss
+from tdt_deploy.training.muon import Muon
 from tdt_deploy.training.recipe import Phase, Recipe
 from tdt_deploy.training.step import Stepper, learning_rate
 
@@ -106,3 +107,22 @@ def test_steps_lower_the_loss_and_change_all_but_the_frozen_stages(optimizer, pr
     assert losses[-1] < 0.95 * losses[0]
     unchanged = {key for key, value in network.state_dict().items() if torch.equal(value, before[key])}
     assert unchanged == {key for key in before if key.startswith(("conv1_", "conv2_"))}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("shape", [(8, 3, 2, 2), (24, 6)])
+def test_muon_takes_pytorchs_steps_and_resumes_from_its_state(shape, dtype):
+    torch.manual_seed(0)
+    start, gradients = torch.randn(shape), torch.randn(4, *shape)
+    flat = start.flatten(1).clone()
+    reference = torch.optim.Muon([flat], 0.1, 0.05, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+    flat.grad = gradients[0].flatten(1)
+    reference.step()
+    resumed = flat.reshape(shape).clone()
+    ours = Muon([resumed], 0.05, dtype)
+    ours.load_state_dict(copy.deepcopy(reference.state_dict()))
+    for gradient in gradients[1:]:
+        resumed.grad, flat.grad = gradient, gradient.flatten(1)
+        reference.step()
+        ours.step()
+    assert (resumed.flatten(1) - flat).norm() < 0.03 * (flat - start.flatten(1)).norm()
