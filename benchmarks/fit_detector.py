@@ -46,8 +46,7 @@ def simulate(eyes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     counts, closed = [], []
     for number in range(eyes):
         activity = ACTIVITIES.index("blinks") if number % 2 else number // 2 % len(ACTIVITIES)
-        index, steep = number * len(ACTIVITIES) + activity, number >= eyes // 2
-        labels, pieces = simulate_recording(SEED, index, EYE_FRAMES, steep)
+        labels, pieces = simulate_recording(SEED, number * len(ACTIVITIES) + activity, EYE_FRAMES)
         counts.append(block_counts(frames_of(np.concatenate(list(pieces)), EYE_FRAMES)))
         closed.append(labels[:, 2])
     scenes = (scene_events(np.random.default_rng([SEED + 1, n]), 2 * SCENE_FRAMES) for n in range(eyes // 4))
@@ -117,7 +116,7 @@ class Clips:
         shares = rows @ shares
         shares[1:] += random.uniform(0, 0.8) ** 3 * shares[:-1]  # slow pixels
         shares += random.uniform(0, 0.55) ** 3 * shares[:, ::-1]  # fine texture gives both polarities
-        gain = np.float32(log_uniform(random, 0.8, 2.2) * random.uniform(0.7, 1.4, (2, 1, 1)))
+        gain = np.float32(log_uniform(random, 0.7, 2.8) * random.uniform(0.7, 1.4, (2, 1, 1)))
         return np.tanh(gain * shares ** random.uniform(0.9, 1.6))
 
 

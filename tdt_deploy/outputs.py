@@ -80,7 +80,7 @@ TRACK = Kind("a CSV file from track", (".csv", ".txt", ""), _starts(rb"recording
 SUBMISSION = Kind(
     "a submission from track",
     TRACK.suffixes,
-    _starts(rb"row_id,x,y\n([\d,\n]*|(\d+(,\d+\.\d{4}){2}\n)+[\d,.]*)\Z"),
+    _starts(rb"row_id,x,y\n([\d,\n]*|(\d+(,\d+\.\d{4}){2}\n)+[\d,.]*\s*)\Z"),
 )
 VIDEO = Kind("a video from track", (".mp4", ".gif"), _has_video_comment)
 ACCURACY = Kind("a JSON file from score", _JSON, has_keys("frames", "p10", "mean_px"))

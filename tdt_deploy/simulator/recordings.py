@@ -58,12 +58,10 @@ def simulate(
     return [output / folder for folder in folders]
 
 
-def simulate_recording(
-    seed: int, index: int, slices: int, steep: bool = False
-) -> tuple[np.ndarray, Iterator[np.ndarray]]:
-    """Labels (slices, 3) as sensor x, y and closed, and the events in pieces. A `steep` camera is far below."""
+def simulate_recording(seed: int, index: int, slices: int) -> tuple[np.ndarray, Iterator[np.ndarray]]:
+    """Labels (slices, 3) as sensor x, y and closed, and the events in pieces."""
     random = np.random.default_rng([seed, index])
-    eye = Eye(random, steep)
+    eye = Eye(random)
     steps = slices * _STEPS_PER_SLICE
     motion = draw_motion(random, ACTIVITIES[index % len(ACTIVITIES)], steps + 1)
     camera = Camera(random, eye.render(motion[:1]))
