@@ -50,6 +50,7 @@ class Installation:
         *("without", "ignore_unknown", "window", "batch", "device", "threads"),
         *("path", "split", "sensor", "crop", "stretch", "time_unit", "label_units"),
     )
+    paired_turns: bool = False  # whether it answers `paired_turn`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +98,10 @@ class EngineProcess:
 
     def turn(self, seconds: float) -> Turn:
         return self._ask("turn", Turn, seconds=seconds)
+
+    def paired_turn(self, seconds: float) -> Turn:
+        """With no untimed call first. Both sides of a comparison are as cold, and more turns stay calm."""
+        return self._ask("turn", Turn, seconds=seconds, warm=True)
 
     def notes(self) -> list[str]:
         """The runner's. Some arise only once it has run."""

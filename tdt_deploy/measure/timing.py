@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from tdt_deploy.measure.load import Threads, ThreadWatch
 from tdt_deploy.spec import Progress, no_progress
 
 T = TypeVar("T")
@@ -49,6 +50,7 @@ class Turn:
 
     latency_ms: list[float]
     parts_ms: dict[str, list[float]] = field(default_factory=dict)  # such as each call's time on the GPU
+    threads: Threads | None = None
 
 
 def time_turn(
@@ -56,18 +58,20 @@ def time_turn(
     seconds: float,
     after: Callable[[], Mapping[str, float]] = dict,
     clock: Clock = time.perf_counter,
+    warm: bool = False,
 ) -> Turn:
     """Time as many calls as fit in `seconds`, and at least one.
 
     `after` runs off the clock, after each call, and returns the times of that call's parts.
     """
-    call()  # untimed: it wins back the caches, threads and memory that the other engines' turns took
-    after()
+    if not warm:
+        call()  # untimed: it wins back the caches, threads and memory that the other engines' turns took
+        after()
     rows = []
     collecting = gc.isenabled()
     gc.disable()  # a collection would charge the engine for these very samples
     try:
-        deadline = clock() + seconds
+        watch, deadline = ThreadWatch(), clock() + seconds
         while True:
             start = clock()
             call()
@@ -75,10 +79,12 @@ def time_turn(
             rows.append(((end - start) * 1e3, after()))
             if end + (end - start) >= deadline:
                 break
+        threads = watch.threads()
     finally:
         if collecting:
             gc.enable()
-    return Turn([ms for ms, _ in rows], {name: [row[name] for _, row in rows] for name in rows[0][1]})
+    parts_ms = {name: [row[name] for _, row in rows] for name in rows[0][1]}
+    return Turn([ms for ms, _ in rows], parts_ms, threads)
 
 
 def wait_until_idle() -> None:
@@ -91,10 +97,13 @@ def wait_until_idle() -> None:
 
 
 def take_turn(
-    call: Callable[[], object], seconds: float, after: Callable[[], Mapping[str, float]] = dict
+    call: Callable[[], object],
+    seconds: float,
+    after: Callable[[], Mapping[str, float]] = dict,
+    warm: bool = False,
 ) -> Turn:
     """Time a turn, and leave the machine free for the next."""
-    turn = time_turn(call, seconds, after)
+    turn = time_turn(call, seconds, after, warm=warm)
     wait_until_idle()
     return turn
 

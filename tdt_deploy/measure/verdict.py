@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit
 
+from tdt_deploy.measure.counts import Counts
 from tdt_deploy.measure.results import Setup
-from tdt_deploy.measure.timing import Turn
 
 FORMAT = 1
 FEWEST_PROCESSES = 3
@@ -65,6 +65,7 @@ class Side:
     mean_px: float | None = None
     package: str | None = None  # the folder of the code that ran it
     versions: dict[str, str] = field(default_factory=dict)
+    counts: Counts = field(default_factory=Counts)
 
 
 @dataclass(frozen=True)
@@ -108,31 +109,33 @@ def worst(verdicts: Sequence[Verdict]) -> Verdict:
     return next(verdict for verdict in EXIT_CODES if verdict in verdicts)
 
 
-def log_ratio(base: Sequence[Turn], new: Sequence[Turn]) -> float:
-    """One pair of processes as one number. Each turn is set against its neighbour, under the same load."""
-    rounds = [np.median(n.latency_ms) / np.median(b.latency_ms) for b, n in zip(base, new, strict=True)]
-    return float(np.median(np.log(rounds)))
-
-
 def paired_ratio(log_ratios: Sequence[float]) -> Ratio:
     """Student's interval over pairs of processes that were measured together."""
     count, mean = len(log_ratios), float(np.mean(log_ratios))
     if count < FEWEST_PROCESSES:
         return Ratio(math.exp(mean), None, REPEATED_CONFIDENCE, count)
-    low, high = stats.ttest_1samp(log_ratios, 0).confidence_interval(REPEATED_CONFIDENCE)
-    return Ratio(math.exp(mean), (math.exp(low), math.exp(high)), REPEATED_CONFIDENCE, count)
+    error = float(np.std(log_ratios, ddof=1)) / math.sqrt(count)
+    return _with_interval(mean, error, count - 1, REPEATED_CONFIDENCE, count)
 
 
 def unpaired_ratio(base_ms: Sequence[float], new_ms: Sequence[float]) -> Ratio:
     """Welch's interval over the medians of processes that were measured apart."""
     base, new = np.log(base_ms), np.log(new_ms)
-    estimate, count = math.exp(new.mean() - base.mean()), min(len(base), len(new))
+    mean, count = float(new.mean() - base.mean()), min(len(base), len(new))
     if np.array_equal(base, new):  # one run given twice, which has no error to estimate
         return Ratio(1.0, (1.0, 1.0), SINGLE_CONFIDENCE, count)
     if count < 2:
-        return Ratio(estimate, None, SINGLE_CONFIDENCE, count)
-    low, high = stats.ttest_ind(new, base, equal_var=False).confidence_interval(SINGLE_CONFIDENCE)
-    return Ratio(estimate, (math.exp(low), math.exp(high)), SINGLE_CONFIDENCE, count)
+        return Ratio(math.exp(mean), None, SINGLE_CONFIDENCE, count)
+    sizes = np.array([len(base), len(new)])
+    variances = np.array([base.var(ddof=1), new.var(ddof=1)]) / sizes
+    freedom = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum() if variances.any() else 1
+    return _with_interval(mean, math.sqrt(variances.sum()), freedom, SINGLE_CONFIDENCE, count)
+
+
+def _with_interval(log_mean: float, error: float, freedom: float, confidence: float, count: int) -> Ratio:
+    half_width = stdtrit(freedom, (1 + confidence) / 2) * error
+    interval = math.exp(log_mean - half_width), math.exp(log_mean + half_width)
+    return Ratio(math.exp(log_mean), interval, confidence, count)
 
 
 def on_labelled(base_px: float, new_px: float, max_loss_px: float, name: str) -> Answers:

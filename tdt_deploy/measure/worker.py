@@ -35,7 +35,7 @@ class Worker:
 
     def installation(self) -> Installation:
         options = tuple(field.name for field in (*fields(RunOptions), *fields(Data)))
-        return Installation(PROTOCOL, str(Path(__file__).parents[1]), installed_versions(), options)
+        return Installation(PROTOCOL, str(Path(__file__).parents[1]), installed_versions(), options, True)
 
     def load(self, engine: str, options: dict[str, Any]) -> Loaded:
         start = time.perf_counter()
@@ -61,8 +61,8 @@ class Worker:
             self._work = workload(self.runner, _data(data))
         return peak_mib
 
-    def turn(self, seconds: float) -> timing.Turn:
-        return timing.take_turn(self._work.call, seconds, self._work.after)
+    def turn(self, seconds: float, warm: bool = False) -> timing.Turn:
+        return timing.take_turn(self._work.call, seconds, self._work.after, warm)
 
     def notes(self) -> list[str]:
         return self.runner.notes

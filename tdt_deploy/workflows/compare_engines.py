@@ -1,7 +1,9 @@
 """Two engines, measured now in fresh pairs of processes until the verdict is firm."""
 
+import itertools
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +13,11 @@ import numpy as np
 from tdt_deploy.dataset import Data
 from tdt_deploy.files import PathLike
 from tdt_deploy.measure.answers import Pair, on_simulated, on_unlabelled
+from tdt_deploy.measure.counts import count_engine
+from tdt_deploy.measure.pairs import busy_threads, log_lost_threads, log_ratio, take_rounds, unwatched
 from tdt_deploy.measure.process import EngineProcess, Loaded, load_engines
 from tdt_deploy.measure.scoring import Truths
-from tdt_deploy.measure.timing import interleave, samples_of
+from tdt_deploy.measure.timing import Turn, samples_of
 from tdt_deploy.measure.verdict import (
     FEWEST_PROCESSES,
     Answers,
@@ -21,7 +25,6 @@ from tdt_deploy.measure.verdict import (
     Side,
     Tolerance,
     judge,
-    log_ratio,
     on_labelled,
     other_shapes,
     paired_ratio,
@@ -49,39 +52,63 @@ def compare_engines(
     sides = [Side(str(base)), Side(str(new))]
     samples_ms: tuple[list[float], list[float]] = ([], [])
     log_ratios: list[float] = []
+    busy: tuple[float, float] | None = None  # set once load has forced the timing onto one thread
     spent_s = 0.0
-    while True:
+    for number in itertools.count(1):
         start = time.perf_counter()
-        progress(f"Timing pair {len(log_ratios) + 1} of processes", spent_s, seconds)
+        progress(f"Timing pair {number} of processes", spent_s, seconds)
         with ExitStack() as stack:
             pair = [stack.enter_context(EngineProcess(*side)) for side in ((base, base_python), (new, None))]
-            loaded = load_engines(pair, options, together=True)
+            loaded = load_engines(pair, replace(options, threads=1) if busy else options, together=True)
             if reason := other_shapes(*loaded):
                 return Finding("not comparable", reason, sides[0], sides[1]), []
-            step = -1 if len(log_ratios) % 2 else 1  # neither side always goes first
-            for process in pair[::step]:
-                process.warm_up(None)
-            turns = interleave([process.turn for process in pair[::step]], PAIR_S)[::step]
+            step = -1 if number % 2 == 0 else 1  # neither side always goes first
+            turns = _take_turns(pair[::step])[::step]
             spent_s += time.perf_counter() - start
-            if not log_ratios:
+            if number == 1:
                 sides = [_describe(process) for process in pair]
                 answers = _judge_answers(pair, loaded, truths, tolerance.max_loss_px, progress)
                 notes = _notes(pair, loaded, truths)
-        log_ratios.append(log_ratio(*turns))
-        for index, own in enumerate(turns):
+        for index, own in enumerate(() if busy else turns):
             samples_ms[index].extend(samples_of(own))
             sides[index] = replace(sides[index], p50_ms=float(np.median(samples_ms[index])))
-        advice = "Raise --seconds, or use a quieter machine."
+        if (found := log_ratio(turns, max(busy[0], 1) if busy else 1)) is not None:
+            log_ratios.append(found + (log_lost_threads(*busy) if busy else 0))
+        elif not busy:
+            busy = busy_threads(turns)
+            notes.append(_load_note(busy))
+            continue
+        else:  # it runs several threads even when asked for one
+            log_ratios.append(log_ratio(unwatched(turns)) or 0)
         ratio = paired_ratio(log_ratios)
+        advice = "Raise --seconds, or use a quieter machine."
         finding = judge(sides[0], sides[1], ratio, tolerance.threshold, advice, answers)
         decided = finding.verdict == "regression" or ratio.verdict(tolerance.threshold) == "pass"
-        out_of_time = spent_s * (1 + 1 / len(log_ratios)) > seconds
-        if len(log_ratios) >= FEWEST_PROCESSES and (decided or out_of_time):
-            return finding, notes + version_notes(sides[0].versions, sides[1].versions)
+        if len(log_ratios) >= FEWEST_PROCESSES and (decided or spent_s * (1 + 1 / number) > seconds):
+            break
+    return finding, notes + version_notes(sides[0].versions, sides[1].versions)
+
+
+def _take_turns(pair: list[EngineProcess]) -> list[list[Turn]]:
+    """Both sides are timed in the same way, even if one is of a release that cannot watch its threads."""
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda process: process.warm_up(None), pair))
+    if all(process.installation.paired_turns for process in pair):
+        return take_rounds([process.paired_turn for process in pair], PAIR_S)
+    return unwatched(take_rounds([process.turn for process in pair], PAIR_S))
+
+
+def _load_note(busy: tuple[float, float]) -> str:
+    return (
+        "Other work kept taking a core, so the latencies were compared on one thread, and by the threads "
+        f"that each side keeps busy: {busy[0]:.1f} and {busy[1]:.1f}. A change that only shares the work a "
+        "little worse may not show. The p50s include that load."
+    )
 
 
 def _describe(process: EngineProcess) -> Side:
-    return Side(process.engine, package=process.installation.package, versions=process.installation.versions)
+    found = process.installation
+    return Side(process.engine, None, None, found.package, found.versions, count_engine(process.engine))
 
 
 def _judge_answers(

@@ -85,8 +85,8 @@ def test_data_with_no_labels_is_judged_by_drift(cli, monkeypatch):
 
 def test_base_python_runs_the_other_installations_runner(cli, tmp_path, monkeypatch):
     slower = (
-        "import time\nOnnxRuntimeRunner.run = lambda *a: print('noise') or time.sleep(0.01) or "
-        "Runner.run(*a)\n"
+        "import time\nOnnxRuntimeRunner.logits = lambda *a: print('noise') or time.sleep(0.01) or "
+        "Runner.logits(*a)\n"
     )
     python, engine = installation(tmp_path / "base", slower), toy_engine(tmp_path / "live.onnx", lookahead=0)
     checkout = Path(tdt_deploy.__file__).parents[1]
@@ -119,9 +119,8 @@ def test_pairs_are_added_until_the_interval_decides(cli, monkeypatch, log_ratios
 
     remaining = iter(log_ratios)
     monkeypatch.setattr(timing, "WARM_UP_S", 0)
-    monkeypatch.setattr(timing, "SHORTEST_TURN_S", 0)
     monkeypatch.setattr(compare, "EngineProcess", Process)
-    monkeypatch.setattr(compare, "log_ratio", lambda base, new: next(remaining))
+    monkeypatch.setattr(compare, "log_ratio", lambda turns, threads: next(remaining))
     engine = toy_engine("a.onnx")
     cli("compare", engine, engine, "--threads", 1, "--seconds", seconds, "--json", "c.json", code=code)
     assert finding()["ratio"]["processes"] == pairs

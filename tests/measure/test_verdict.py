@@ -1,12 +1,10 @@
 import numpy as np
 import pytest
 
-from tdt_deploy.measure.timing import Turn
 from tdt_deploy.measure.verdict import (
     Ratio,
     Side,
     judge,
-    log_ratio,
     on_labelled,
     paired_ratio,
     unpaired_ratio,
@@ -32,12 +30,6 @@ def test_the_unpaired_interval_is_welchs():
 def test_too_few_processes_decide_nothing(ratio):
     assert ratio.estimate == pytest.approx(2, rel=0.01)
     assert ratio.verdict(0.05) == "inconclusive"
-
-
-def test_a_burst_of_load_does_not_move_a_pair():
-    load = [1, 1, 3, 3, 3, 3, 1, 1]  # it begins and ends between two neighbours
-    base, new = [Turn([10 * x]) for x in load[:-1]], [Turn([11 * x]) for x in load[1:]]
-    assert np.exp(log_ratio(base, new)) == pytest.approx(1.1)
 
 
 @pytest.mark.parametrize(
