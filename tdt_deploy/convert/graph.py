@@ -28,6 +28,7 @@ class Graph:
     def __init__(self, numbers: Iterator[int] | None = None, prefix: str = "") -> None:
         self._numbers, self._prefix = numbers or itertools.count(), prefix
         self._proto = onnx.GraphProto(name="tdtracker")
+        self._names: set[str] = set()
         self._constants: dict[tuple[str, tuple[int, ...], bytes], Value] = {}
 
     def body(self) -> "Graph":
@@ -54,6 +55,9 @@ class Graph:
     ) -> list[Value]:
         """An operator with `count` outputs."""
         name = name or f"{self._prefix}{kind}_{next(self._numbers)}"
+        if name in self._names:  # a layer that runs again, on another piece of the input
+            name = f"{name}/{next(self._numbers)}"
+        self._names.add(name)
         outputs = [f"{name}_out{index}" for index in range(count)]
         attributes = {key: v._proto if isinstance(v, Graph) else v for key, v in attributes.items()}
         self._proto.node.append(

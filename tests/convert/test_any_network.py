@@ -56,6 +56,20 @@ def test_a_window_is_the_network(tmp_path_factory, network, runtime, convs, gru)
     assert violations(make_graph(network, "tensorrt", precision="int8", **shape)) == []
 
 
+@settings(max_examples=12)
+@given(networks(), runtimes, st.sampled_from(["2d", "3d"]), st.sampled_from([(101, 2), (40, 3)]))
+def test_a_window_in_pieces_is_the_whole(tmp_path_factory, network, runtime, convs, size):
+    window, batch = size
+    frames = probe_frames(window * batch).reshape(batch, window, 2, 60, 80)
+    shape = {"window": window, "batch": batch, "convs": convs, "gru": "operator", "scan": "loop"}
+    whole = make_graph(network, runtime, **shape)
+    with patch.dict(STYLES, {runtime: replace(STYLES[runtime], piece_cells=1)}):
+        assert len(make_graph(network, runtime, **shape).graph.node) > len(whole.graph.node)
+        with open_graph(tmp_path_factory.mktemp("any"), network, runtime, **shape) as runner:
+            logits = np.concatenate(runner.logits(frames), -1)
+    np.testing.assert_allclose(logits, reference_logits(network, frames), atol=1e-3)
+
+
 @given(networks(), runtimes, st.sampled_from(["carried", "sliding"]), st.integers(0, 3))
 def test_a_live_step_is_the_network(tmp_path_factory, network, runtime, form, lookahead):
     folder, frames = tmp_path_factory.mktemp("any"), probe_frames(28)
