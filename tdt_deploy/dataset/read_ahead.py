@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
-from tdt_deploy.events.frames import Slices
+T = TypeVar("T")
 
 
-def read_ahead(parts: Iterator[Slices]) -> Iterator[Slices]:
+def read_ahead(parts: Iterator[T]) -> Iterator[T]:
     """The same parts and errors. The next is being made while the caller has this one."""
     pool = ThreadPoolExecutor(1, "tdt-read-ahead")
     try:

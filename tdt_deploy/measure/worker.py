@@ -78,9 +78,9 @@ class Worker:
     def _tracks(self, data: dict[str, Any]) -> Iterator[Track]:
         recordings = _data(data).recordings()
         total, done = sum(recording.frame_count for recording in recordings), 0
-        for recording in recordings:
+        for stream in Tracker(self.runner).streams(recordings):
             parts = []
-            for part in Tracker(self.runner).stream(recording):
+            for part in stream:
                 parts.append(part)
                 done += len(part)
                 self._progress(f"Tracking with {self.runner.path.name}", done, total)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -72,10 +72,18 @@ class Tracker:
 
         A live engine has one state, so its stream raises `BadInput` once another has begun.
         """
+        return next(self.streams([_only_recording(recording)], postprocess))
+
+    def streams(
+        self, recordings: Sequence[Recording], postprocess: Postprocess = True
+    ) -> Iterator[Iterator[Track]]:
+        """A `stream` for each, to be finished in turn. Short recordings share a batched engine's calls."""
         check_choice(postprocess)
-        answer = self._by_window if self.runner.lookahead is None else self._by_tick
-        parts = self._tracks(answer(_only_recording(recording)), bool(postprocess))
-        return _by_paper_rule(parts) if postprocess == "paper" else parts
+        each = (
+            self._by_window(recordings) if self.runner.lookahead is None else map(self._by_tick, recordings)
+        )
+        tracks = (self._tracks(answered, bool(postprocess)) for answered in each)
+        return map(_by_paper_rule, tracks) if postprocess == "paper" else tracks
 
     def _tracks(self, answered: Iterator[_Answered], postprocessed: bool) -> Iterator[Track]:
         postprocessor = Postprocessor(self.runner.representation)
@@ -93,13 +101,27 @@ class Tracker:
                 network_xy,
             )
 
-    def _by_window(self, recording: Recording) -> Iterator[_Answered]:
+    def _by_window(self, recordings: Sequence[Recording]) -> Iterator[Iterator[_Answered]]:
         runner = self.runner
-        for slices in read_ahead(recording.windows(runner.batch * runner.window, runner.representation)):
-            with self._lock:
-                logits = runner.logits(fill_windows(slices.frames, runner.batch, runner.window))
-            x, y = (head.reshape(-1, head.shape[-1])[: len(slices)] for head in logits)
-            yield slices, x, y
+        windows = (
+            (number, slices)
+            for number, recording in enumerate(recordings)
+            for slices in recording.windows(runner.window, runner.representation)
+        )
+
+        def answers() -> Iterator[tuple[int, _Answered]]:
+            for batch in read_ahead(iter(lambda: list(itertools.islice(windows, runner.batch)), [])):
+                filled = [fill_windows(slices.frames, 1, runner.window)[0] for _, slices in batch]
+                frames = filled[0] if len(filled) == 1 else np.concatenate(filled)
+                with self._lock:
+                    logits = runner.logits(fill_windows(frames, runner.batch, runner.window))
+                for (number, slices), x, y in zip(batch, *logits, strict=False):
+                    yield number, (slices, x[: len(slices)], y[: len(slices)])
+
+        def own(group: Iterator[tuple[int, _Answered]]) -> Iterator[_Answered]:
+            return (answered for _, answered in group)
+
+        return (own(group) for _, group in itertools.groupby(answers(), lambda pair: pair[0]))
 
     def _by_tick(self, recording: Recording) -> Iterator[_Answered]:
         """Each answer belongs to an earlier frame. Empty frames after the last bring out the rest."""

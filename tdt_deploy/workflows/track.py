@@ -66,9 +66,8 @@ def track(
         if options.window not in (None, runner.window):
             raise BadInput(f"{runner.path} has a fixed window of {runner.window}. Leave out --window.")
         writer = PredictionWriter(file, format)
-        for recording in recordings:
+        for recording, parts in zip(recordings, tracker.streams(recordings, postprocess), strict=True):
             frame = valid = 0
-            parts = tracker.stream(recording, postprocess)
             for part in filmed(recording, parts, add_picture) if add_picture else parts:
                 writer.write(recording, frame, part, _STRIDES[rate_hz] if rate_hz else recording.label_stride)
                 frame, valid = frame + len(part), valid + int(part.valid.sum())

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from recordings import make_events, plain_binary_maps, write_dataset, write_recording
 from stand_in import StandIn, brightest
 
-from tdt_deploy import BadInput, Tracker
+from tdt_deploy import BadInput, Data, Tracker
 from tdt_deploy.metrics import accuracy, drift_px
 from tdt_deploy.postprocess.paper import paper_rule
-from tdt_deploy.tracking.tracker import fill_windows
+from tdt_deploy.tracking.tracker import Track, fill_windows
 
 
 def held(xy, confidence, ratio):
@@ -27,6 +27,23 @@ def test_every_kind_of_engine_gives_one_row_per_frame(tmp_path, shape, frames):
     track = Tracker(StandIn(**shape)).track(write_recording(tmp_path, frames=frames, events=events))
     np.testing.assert_array_equal(track.network_xy, brightest(plain_binary_maps(events, frames)))
     np.testing.assert_array_equal(track.t_us, 10_000 * np.arange(frames))
+
+
+def test_short_recordings_share_a_batch_and_keep_their_own_answers(tmp_path):
+    class Counting(StandIn):
+        calls = 0
+
+        def _execute(self, frames, outputs):
+            self.calls += 1
+            return super()._execute(frames, outputs)
+
+    for seed, frames in enumerate([25, 5, 10, 41]):
+        write_recording(tmp_path, f"{seed}_1", frames, seed)
+    recordings, batched = Data(tmp_path).recordings(), Tracker(Counting(window=10, batch=4))
+    for recording, parts in zip(recordings, batched.streams(recordings), strict=True):
+        alone = Tracker(StandIn(window=10)).track(recording)
+        np.testing.assert_equal(vars(Track.join(list(parts))), vars(alone))
+    assert batched.runner.calls == 3
 
 
 def test_the_last_window_is_filled_with_its_last_frame():
