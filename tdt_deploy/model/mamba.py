@@ -37,10 +37,12 @@ class Mixer(nn.Module):
         self.x_proj = nn.Linear(inner, sum(self.splits), bias=False)
         self.dt_proj = nn.Linear(rank, inner)
         self.out_proj = nn.Linear(inner, width, bias=False)
-        self.A_log = nn.Parameter(initial_a_log(inner, state))
+        self.A_log = nn.Parameter(torch.empty(inner, state))
         self.D = nn.Parameter(torch.ones(inner))
-        delta = torch.empty(inner).uniform_(math.log(0.001), math.log(0.1)).exp()
-        self.dt_proj.bias = nn.Parameter(delta.expm1().log())  # the inverse of softplus
+        if not self.D.is_meta:  # arithmetic there imports PyTorch's compiler, which takes over a second
+            delta = torch.empty(inner).uniform_(math.log(0.001), math.log(0.1)).exp()
+            self.A_log.data = initial_a_log(inner, state)
+            self.dt_proj.bias.data = delta.expm1().log()  # the inverse of softplus
 
     def forward(self, u: Tensor) -> Tensor:
         return self.scan(*self.select(u))

@@ -54,7 +54,8 @@ class FrequencyFilter(nn.Module):
 
     def __init__(self, features: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.tensor([1.0, 0.0]).repeat(spec.FILTER_WINDOW // 2 + 1, features, 1))
+        self.weight = nn.Parameter(torch.zeros(spec.FILTER_WINDOW // 2 + 1, features, 2))
+        self.weight.data[..., 0] = 1
 
     def forward(self, x: Tensor) -> Tensor:
         spectrum = torch.fft.rfft(x.float(), dim=1, norm="ortho") * torch.view_as_complex(self.weight.float())
