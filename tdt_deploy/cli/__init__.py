@@ -19,23 +19,13 @@ from tdt_deploy.errors import SMALLER_ENGINE, TdtError, explain
 from tdt_deploy.extras import missing
 from tdt_deploy.version import __version__
 
-COMMANDS = (
-    "demo",
-    "export",
-    "calibrate",
-    "build",
-    "tune",
-    "compress",
-    "bench",
-    "compare",
-    "track",
-    "postprocess",
-    "score",
-    "train",
-    "simulate",
-    "inspect",
-    "doctor",
-)
+_SECTIONS = {
+    "Everyday commands": ("demo", "export", "compress", "bench", "track", "compare"),
+    "Looking closer": ("inspect", "score", "doctor"),
+    "Deploying by steps": ("calibrate", "build", "tune", "postprocess"),
+    "Training": ("train", "simulate"),
+}
+COMMANDS = tuple(name for names in _SECTIONS.values() for name in names)
 _MEMORY_ADVICE = {
     **dict.fromkeys(("export", "tune", "train"), "Try a smaller --batch or --window."),
     **dict.fromkeys(("build", "bench", "compare", "track"), SMALLER_ENGINE),
@@ -48,6 +38,14 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return importlib.import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in _SECTIONS.items():
+            commands = {name: self.get_command(ctx, name) for name in names}
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(f"{n:<11}", c.get_short_help_str(120)) for n, c in commands.items() if c]
+                )
 
     def main(self, *arguments: Any, **settings: Any) -> Any:
         for stream in (sys.stdout, sys.stderr):

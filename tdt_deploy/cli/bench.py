@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tdt_deploy.cli.data_options import data_options
+from tdt_deploy.cli.help import FINER, Command, option_in
 from tdt_deploy.cli.run_flags import run_flags
 from tdt_deploy.errors import CheckFailed, Unavailable
 
@@ -19,7 +20,7 @@ def _numbers(context: click.Context, parameter: click.Parameter, text: str | Non
         raise click.BadParameter(f"{text!r} is not a list of frame counts, like 0,3,10.") from None
 
 
-@click.command()
+@click.command("bench", cls=Command)
 @click.option(
     "--engine",
     "engines",
@@ -31,11 +32,19 @@ def _numbers(context: click.Context, parameter: click.Parameter, text: str | Non
 @click.option("--data", metavar="DATA", help="Recordings to time on, and to score against their labels.")
 @data_options("data")
 @run_flags
-@click.option("--seconds", default=3.0, show_default=True, metavar="S", help="Of timing, for each engine.")
-@click.option(
-    "--processes", default=3, show_default=True, metavar="N", help="Fresh processes that share that time."
+@option_in(
+    FINER, "--seconds", default=3.0, show_default=True, metavar="S", help="How long to time each engine."
 )
-@click.option(
+@option_in(
+    FINER,
+    "--processes",
+    default=3,
+    show_default=True,
+    metavar="N",
+    help="Fresh processes that share that time.",
+)
+@option_in(
+    FINER,
     "--paced",
     is_flag=True,
     help="Replay DATA through live engines at the sensor's pace: missed deadlines, and CPU use.",
@@ -43,7 +52,8 @@ def _numbers(context: click.Context, parameter: click.Parameter, text: str | Non
 @click.option(
     "--profile", is_flag=True, help="Time each layer with the runtime's profiler, after the timed calls."
 )
-@click.option(
+@option_in(
+    FINER,
     "--lookahead",
     callback=_numbers,
     metavar="N,N,…",
@@ -52,14 +62,17 @@ def _numbers(context: click.Context, parameter: click.Parameter, text: str | Non
 @click.option("--budget", **_FILE, help="Limits in TOML. Exit 1 if one is broken.")
 @click.option("--json", **_FILE, help="Write the results, with every sample.")
 @click.option("--html", **_FILE, help="Write a report as one page.")
-@click.option(
+@option_in(
+    FINER,
     "--worst-frames",
     default=0,
     metavar="N",
     help="Show the N worst (with no labels, least confident) frames in the report. They picture DATA.",
 )
-@click.option("--markdown", **_FILE, help="Write a job summary.")
-@click.option("--benchmark-json", **_FILE, help="Write github-action-benchmark's customSmallerIsBetter JSON.")
+@option_in(FINER, "--markdown", **_FILE, help="Write a job summary.")
+@option_in(
+    FINER, "--benchmark-json", **_FILE, help="Write github-action-benchmark's customSmallerIsBetter JSON."
+)
 def command(engines: tuple[str, ...], **options: Any) -> None:
     """Measure engines' latency and accuracy, side by side."""
     from tdt_deploy.cli.output import progress_bar

@@ -4,21 +4,26 @@ import click
 
 from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
 from tdt_deploy.cli.data_options import data_options
+from tdt_deploy.cli.help import Command
 from tdt_deploy.spec import CheckpointOptions, Method
 
 if TYPE_CHECKING:
     from tdt_deploy.dataset import Data
 
 
-@click.command("calibrate")
+@click.command("calibrate", cls=Command)
 @click.argument("checkpoint", type=click.Path())
 @click.option(
     "--data", type=click.Path(), metavar="DATA", required=True, help="Recordings. They need no labels."
 )
-@click.option("-o", "--output", type=click.Path(), metavar="RANGES.json", required=True)
+@click.option(
+    "-o", "--output", type=click.Path(), metavar="RANGES.json", required=True, help="The file to write."
+)
 @click.option("--recipe", metavar="FILE|NAME", help="Which windows to take: default, quick, thorough.")
 @click.option(
-    "--method", type=click.Choice(get_args(Method)), help="[default: resting; the others are baselines]"
+    "--method",
+    type=click.Choice(get_args(Method)),
+    help="How to choose the ranges. The others are baselines.  [default: resting]",
 )
 @data_options("data")
 @checkpoint_flags

@@ -5,19 +5,25 @@ from typing import Any, get_args
 
 import click
 
+from tdt_deploy.cli.help import CHECKPOINTS, option_in
 from tdt_deploy.spec import Block
 
 
 def checkpoint_flags(command: Callable[..., Any]) -> Callable[..., Any]:
-    command = click.option(
-        "--weights", metavar="NAME", help="Which set to take from a file with several, such as raw and EMA."
+    command = option_in(
+        CHECKPOINTS,
+        "--weights",
+        metavar="NAME",
+        help="Which set to take from a file with several, such as raw and EMA.",
     )(command)
-    command = click.option(
+    command = option_in(
+        CHECKPOINTS,
         "--ignore-unknown",
         is_flag=True,
         help="Skip tensors that TDTracker does not have, rather than refuse.",
     )(command)
-    return click.option(
+    return option_in(
+        CHECKPOINTS,
         "--without",
         type=click.Choice(get_args(Block)),
         multiple=True,

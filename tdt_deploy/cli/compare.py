@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tdt_deploy.cli.data_options import data_options
+from tdt_deploy.cli.help import FINER, Command, option_in
 from tdt_deploy.cli.run_flags import run_flags
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ def _percentage(context: click.Context, parameter: click.Parameter, text: str) -
     raise click.BadParameter(f"{text!r} is not a percentage. Write it with its sign, like 5%.")
 
 
-@click.command()
+@click.command("compare", cls=Command)
 @click.argument("base")
 @click.argument("new")
 @click.option(
@@ -34,18 +35,19 @@ def _percentage(context: click.Context, parameter: click.Parameter, text: str) -
 )
 @click.option("--data", metavar="DATA", help="Recordings to judge the answers on.  [default: simulated eyes]")
 @data_options("data")
-@click.option(
+@option_in(
+    FINER,
     "--max-loss",
     type=float,
     metavar="PX",
     help="How much NEW's mean error on labelled DATA may grow.  [default: 0.05]",
 )
-@click.option(
-    "--base-python", metavar="PATH", help="Run BASE in this interpreter's installation of tdt-deploy."
+@option_in(
+    FINER, "--base-python", metavar="PATH", help="Run BASE in this interpreter's installation of tdt-deploy."
 )
 @run_flags
-@click.option(
-    "--seconds", default=30.0, show_default=True, metavar="S", help="When to give up as inconclusive."
+@option_in(
+    FINER, "--seconds", default=30.0, show_default=True, metavar="S", help="When to give up as inconclusive."
 )
 @click.option("--json", "json_path", type=_FILE, metavar="FILE", help="Write the verdict and its figures.")
 @click.option("--markdown", type=_FILE, metavar="FILE", help="Write a job summary.")

@@ -6,15 +6,16 @@ import click
 
 from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
 from tdt_deploy.cli.data_options import data_options
+from tdt_deploy.cli.help import FINER, Command, option_in
 from tdt_deploy.errors import CheckFailed
-from tdt_deploy.spec import MAX_LOSS_PX, MAX_STUDENT_DRIFT_PX
+from tdt_deploy.spec import MAX_STUDENT_DRIFT_PX, MAX_STUDENT_LOSS_PX
 
 if TYPE_CHECKING:
     from tdt_deploy.dataset import Data
     from tdt_deploy.workflows.judge_student import Judged
 
 
-@click.command("compress")
+@click.command("compress", cls=Command)
 @click.argument("checkpoint", type=click.Path())
 @click.option("--data", metavar="DATA", required=True, help="Recordings to learn from. They need no labels.")
 @click.option("-o", "--output", metavar="OUT.safetensors", required=True, help="The student to write.")
@@ -30,15 +31,19 @@ if TYPE_CHECKING:
 )
 @click.option("--val", metavar="DATA", help="Recordings to judge on.  [default: an eighth of DATA]")
 @click.option("--val-split", type=Path, metavar="LIST", help="Judge on these, from --val or else from DATA.")
-@click.option(
+@option_in(
+    FINER,
     "--max-loss",
     type=float,
     metavar="PX",
     help="Allowed growth of the mean error or, without labels, drift.  "
-    f"[default: {MAX_LOSS_PX}, {MAX_STUDENT_DRIFT_PX}]",
+    f"[default: {MAX_STUDENT_LOSS_PX}, {MAX_STUDENT_DRIFT_PX}]",
 )
-@click.option(
-    "--device", type=click.Choice(["cpu", "cuda"]), help="Where to train.  [default: cuda if there is one]"
+@option_in(
+    FINER,
+    "--device",
+    type=click.Choice(["cpu", "cuda"]),
+    help="Where to train.  [default: cuda if there is one]",
 )
 @data_options("data")
 @checkpoint_flags

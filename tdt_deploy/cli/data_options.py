@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+from tdt_deploy.cli.help import RECORDINGS, option_in
+
 
 def _size(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[int, ...] | None:
     if text is None:
@@ -76,7 +78,7 @@ def data_options(parameter: str) -> Callable[[Callable[..., Any]], Callable[...,
             return command(*arguments, **values)
 
         for name, settings in reversed(_OPTIONS.items()):
-            click.option(_flag(name), **settings)(with_data)
+            option_in(RECORDINGS, _flag(name), **settings)(with_data)
         return with_data
 
     return decorate

@@ -5,6 +5,7 @@ from click.core import ParameterSource
 
 from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
 from tdt_deploy.cli.data_options import data_options
+from tdt_deploy.cli.help import FINER, Command, option_in
 from tdt_deploy.runtimes import STYLES
 from tdt_deploy.spec import DEFAULT_MAX_DRIFT_PX, ConvForm, GruForm, LiveForm, Precision, ScanForm
 
@@ -13,33 +14,43 @@ def _choice(kind: object) -> click.Choice:
     return click.Choice(get_args(kind))
 
 
-@click.command("export")
+@click.command("export", cls=Command)
 @click.argument("checkpoint", type=click.Path())
 @click.option(
     "-o", "--output", type=click.Path(), metavar="OUT", help="A name that ends in .onnx or .engine."
 )
-@click.option("--precision", type=_choice(Precision), help="[default: fp32]")
 @click.option(
-    "--runtime", type=click.Choice(STYLES), help="[default: onnxruntime, or tensorrt for an .engine]"
+    "--precision",
+    type=_choice(Precision),
+    help="What the convolutions compute in. int8 needs --calib.  [default: fp32]",
+)
+@click.option(
+    "--runtime",
+    type=click.Choice(STYLES),
+    help="What will run it.  [default: onnxruntime, or tensorrt for an .engine]",
 )
 @click.option(
     "--calib", type=click.Path(), metavar="DATA", help="Recordings to calibrate and check on, or RANGES.json."
 )
 @data_options("calib")
-@click.option(
-    "--calib-recipe", metavar="FILE|NAME", help="Which windows to calibrate on: default, quick, thorough."
+@option_in(
+    FINER,
+    "--calib-recipe",
+    metavar="FILE|NAME",
+    help="Which windows to calibrate on: default, quick, thorough.",
 )
-@click.option("--window", type=int, help="Frames a window.  [default: 100]")
-@click.option("--batch", type=int, help="Windows a call.  [default: 1]")
+@option_in(FINER, "--window", type=int, help="Frames a window.  [default: 100]")
+@option_in(FINER, "--batch", type=int, help="Windows a call.  [default: 1]")
 @click.option("--live", is_flag=True, help="A step graph: one frame in, one position out.")
 @click.option("--lookahead", type=int, metavar="N", help="A live step answers N frames late.  [default: 0]")
-@click.option(
-    "--live-form", type=_choice(LiveForm), help="How a live step runs.  [default: to suit the network]"
+@option_in(
+    FINER, "--live-form", type=_choice(LiveForm), help="How a live step runs.  [default: to suit the network]"
 )
 @click.option(
     "--gpu-arch", metavar="smXX", help="Build for this GPU architecture.  [default: this machine's]"
 )
-@click.option(
+@option_in(
+    FINER,
     "--max-drift",
     type=float,
     metavar="PX",
@@ -50,14 +61,15 @@ def _choice(kind: object) -> click.Choice:
     metavar="FILE|NAME",
     help="Options from TOML, or: cpu, cpu-openvino, cpu-arm, rtx4090, jetson-orin, live.",
 )
-@click.option("--float-input", is_flag=True, help="Take float32 frames (code / 15), not uint8 codes.")
-@click.option(
-    "--float-layer", "float_layers", multiple=True, metavar="CONV", help="Keep this layer out of int8."
+@option_in(FINER, "--float-input", is_flag=True, help="Take float32 frames (code / 15), not uint8 codes.")
+@option_in(
+    FINER, "--float-layer", "float_layers", multiple=True, metavar="CONV", help="Keep this layer out of int8."
 )
-@click.option("--convs", type=_choice(ConvForm), help="3-D convolutions, or 2-D with time as the batch.")
-@click.option("--scan", type=_choice(ScanForm), help="Mamba's scan as a loop, or in log depth with none.")
-@click.option("--gru", type=_choice(GruForm), help="The GRU as ONNX's operator, or step by step.")
-@click.option(
+@option_in(FINER, "--convs", type=_choice(ConvForm), help="3-D convolutions, or 2-D with time as the batch.")
+@option_in(FINER, "--scan", type=_choice(ScanForm), help="Mamba's scan as a loop, or in log depth with none.")
+@option_in(FINER, "--gru", type=_choice(GruForm), help="The GRU as ONNX's operator, or step by step.")
+@option_in(
+    FINER,
     "--triton-repository",
     type=click.Path(),
     metavar="DIR",

@@ -4,13 +4,14 @@ import click
 
 from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
 from tdt_deploy.cli.data_options import data_options
+from tdt_deploy.cli.help import Command
 from tdt_deploy.spec import CheckpointOptions
 
 if TYPE_CHECKING:
     from tdt_deploy.dataset import Data
 
 
-@click.command("inspect")
+@click.command("inspect", cls=Command)
 @click.argument("file", type=click.Path())
 @checkpoint_flags
 @data_options("file")

@@ -6,7 +6,9 @@ from tdt_deploy.spec import Representation
 
 
 @click.command("postprocess")
-@click.option("-o", "--output", required=True, type=click.Path(), metavar="FILE.onnx")
+@click.option(
+    "-o", "--output", required=True, type=click.Path(), metavar="FILE.onnx", help="The graph to write."
+)
 @click.option(
     "--representation",
     type=click.Choice(get_args(Representation)),

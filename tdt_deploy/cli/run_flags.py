@@ -6,25 +6,32 @@ from typing import Any
 import click
 
 from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
+from tdt_deploy.cli.help import FINER, option_in
 
 _FLAGS = (
-    click.option(
+    option_in(
+        FINER,
         "--window",
         type=int,
         metavar="N",
         help="Frames a window, for checkpoints.  [default: the other engines', or 100]",
     ),
-    click.option(
+    option_in(
+        FINER,
         "--batch",
         type=int,
         metavar="N",
         help="Windows a call, for checkpoints.  [default: the other engines', or 1]",
     ),
-    click.option(
-        "--device", type=click.Choice(["cpu", "cuda"]), help="Where checkpoints run.  [default: cpu]"
+    option_in(
+        FINER, "--device", type=click.Choice(["cpu", "cuda"]), help="Where checkpoints run.  [default: cpu]"
     ),
-    click.option(
-        "--threads", type=int, metavar="N", help="CPU threads.  [default: every usable core, or 1 if live]"
+    option_in(
+        FINER,
+        "--threads",
+        type=int,
+        metavar="N",
+        help="CPU threads.  [default: every usable core, or 1 if live]",
     ),
     checkpoint_flags,
 )

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tdt_deploy.cli.data_options import data_options
+from tdt_deploy.cli.help import Command
 
 if TYPE_CHECKING:
     from tdt_deploy.dataset import Data
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
 _PAPER_PX = (1, 3, 5, 10)
 
 
-@click.command()
+@click.command("score", cls=Command)
 @click.argument("predictions", type=click.Path(path_type=Path))
 @click.option(
     "--truth",

@@ -8,11 +8,12 @@ import click
 @click.option("--recordings", default=5, show_default=True, help="How many, each of a different eye.")
 @click.option("--seconds", default=10.0, show_default=True, help="The length of each.")
 @click.option("--seed", default=0, show_default=True, help="Another seed gives other eyes.")
-def command(output: Path, recordings: int, seconds: float, seed: int) -> None:
+@click.option("--from-below", is_flag=True, help="A low camera, to which the pupil lies by the upper lid.")
+def command(output: Path, recordings: int, seconds: float, seed: int, from_below: bool) -> None:
     """Write labelled recordings of simulated eyes, in the layout of 3ET+."""
     from tdt_deploy.cli.output import progress_bar
     from tdt_deploy.simulator.recordings import simulate
 
     with progress_bar() as progress:
-        simulate(output, recordings, seconds, seed, progress)
+        simulate(output, recordings, seconds, seed, progress, from_below)
     click.echo(f"Wrote {recordings} × {seconds:g} s of simulated eyes to {output}")

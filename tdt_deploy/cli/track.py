@@ -6,6 +6,7 @@ import click
 
 from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
 from tdt_deploy.cli.data_options import data_options
+from tdt_deploy.cli.help import FINER, Command, option_in
 from tdt_deploy.errors import BadInput
 from tdt_deploy.spec import MAX_THREADS
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from tdt_deploy.dataset import Data
 
 
-@click.command()
+@click.command("track", cls=Command)
 @click.argument("data", type=click.Path(path_type=Path))
 @click.option("--engine", required=True, metavar="FILE", help="A plan, an .onnx file or a checkpoint.")
 @click.option("-o", "--output", required=True, type=click.Path(), help="The CSV file to write.")
@@ -23,22 +24,27 @@ if TYPE_CHECKING:
     default=True,
     help="Steady the positions and hold them through blinks, or give the network's own.  [default: steady]",
 )
-@click.option("--paper-rule", is_flag=True, help="Post-process by the paper's rule instead, exactly.")
-@click.option(
+@option_in(FINER, "--paper-rule", is_flag=True, help="Post-process by the paper's rule instead, exactly.")
+@option_in(
+    FINER,
     "--format",
     type=click.Choice(["table", "challenge"]),
     default="table",
     show_default=True,
-    help="challenge is row_id,x,y.",
+    help="Our table, or the challenge's row_id,x,y.",
 )
-@click.option(
+@option_in(
+    FINER,
     "--rate",
     "rate_hz",
     type=click.Choice([20, 100]),
     help="Rows a second in the challenge's format: 20 for 2024.  [default: the labels', or 100]",
 )
-@click.option("--window", type=click.IntRange(1), help="Frames a window, for a checkpoint.  [default: 100]")
-@click.option(
+@option_in(
+    FINER, "--window", type=click.IntRange(1), help="Frames a window, for a checkpoint.  [default: 100]"
+)
+@option_in(
+    FINER,
     "--threads",
     type=click.IntRange(1, MAX_THREADS),
     help="CPU threads.  [default: one per core, or 1 if live]",

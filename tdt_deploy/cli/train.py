@@ -10,6 +10,7 @@ import click
 from tdt_deploy import spec
 from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
 from tdt_deploy.cli.data_options import data_options
+from tdt_deploy.cli.help import FINER, Command, option_in
 
 if TYPE_CHECKING:
     from tdt_deploy.dataset import Data
@@ -17,9 +18,9 @@ if TYPE_CHECKING:
 _PATH = click.Path(path_type=Path)
 
 
-@click.command("train")
+@click.command("train", cls=Command)
 @click.argument("data", type=_PATH)
-@click.option("-o", "--output", required=True, type=_PATH, metavar="FOLDER", help="For the checkpoints.")
+@click.option("-o", "--output", required=True, type=_PATH, metavar="FOLDER", help="Where the checkpoints go.")
 @click.option(
     "--val", type=_PATH, metavar="DATA", help="Recordings to validate on.  [default: a fifth of DATA]"
 )
@@ -30,30 +31,42 @@ _PATH = click.Path(path_type=Path)
 @click.option("--init", metavar="CHECKPOINT", help="Fine-tune these weights.")
 @click.option("--resume", is_flag=True, help="Go on with the run in FOLDER, if it holds one.")
 @checkpoint_flags
-@click.option(
-    "--representation", type=click.Choice(get_args(spec.Representation)), help="What a frame holds."
+@option_in(
+    FINER, "--representation", type=click.Choice(get_args(spec.Representation)), help="What a frame holds."
 )
-@click.option("--epochs", type=click.IntRange(1), help="Passes over the data, in each phase.")
-@click.option("--steps", type=click.IntRange(1), help="Batches, in each phase: in place of --epochs.")
-@click.option("--batch", type=click.IntRange(1), help="Windows in a step, over all processes.")
-@click.option("--window", type=click.IntRange(1), help="Frames in a window.")
-@click.option(
+@option_in(FINER, "--epochs", type=click.IntRange(1), help="Passes over the data, in each phase.")
+@option_in(FINER, "--steps", type=click.IntRange(1), help="Batches, in each phase: in place of --epochs.")
+@option_in(FINER, "--batch", type=click.IntRange(1), help="Windows in a step, over all processes.")
+@option_in(FINER, "--window", type=click.IntRange(1), help="Frames in a window.")
+@option_in(
+    FINER,
     "--learning-rate",
     type=float,
-    help="At the start of the cosine decay.  [default: 2e-3, or 2e-4 with --init]",
+    help="The rate before it decays.  [default: 2e-3, or 2e-4 with --init]",
 )
-@click.option("--precision", type=click.Choice(["auto", "fp32", "bf16", "fp16"]), help="Of the convolutions.")
-@click.option("--seed", type=click.IntRange(0), help="For the weights, the batches and dropout.")
-@click.option(
+@option_in(
+    FINER,
+    "--precision",
+    type=click.Choice(["auto", "fp32", "bf16", "fp16"]),
+    help="What the convolutions compute in.",
+)
+@option_in(FINER, "--seed", type=click.IntRange(0), help="Seeds the weights, the batches and dropout.")
+@option_in(
+    FINER,
     "--format",
     type=click.Choice(["pth", "authors", "fp16"]),
-    help="Of the checkpoints: this package's, the authors' key layout, or fp16 safetensors.",
+    help="How to write the checkpoints: this package's, the authors' key layout, or fp16 safetensors.",
 )
-@click.option("--device", type=click.Choice(["cpu", "cuda"]), help="[default: cuda if there is one]")
-@click.option(
-    "--threads", type=click.IntRange(1, spec.MAX_THREADS), help="CPU threads.  [default: one a core]"
+@option_in(
+    FINER,
+    "--device",
+    type=click.Choice(["cpu", "cuda"]),
+    help="Where to train.  [default: cuda if there is one]",
 )
-@click.option("--cache", type=_PATH, metavar="FOLDER", help="Keep the frames here, for later runs too.")
+@option_in(
+    FINER, "--threads", type=click.IntRange(1, spec.MAX_THREADS), help="CPU threads.  [default: one a core]"
+)
+@option_in(FINER, "--cache", type=_PATH, metavar="FOLDER", help="Keep the frames here, for later runs too.")
 @data_options("data")
 def command(
     data: "Data",

@@ -4,13 +4,14 @@ import click
 
 from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
 from tdt_deploy.cli.data_options import data_options
+from tdt_deploy.cli.help import FINER, Command, option_in
 from tdt_deploy.spec import DEFAULT_MAX_DRIFT_PX, MAX_THREADS
 
 if TYPE_CHECKING:
     from tdt_deploy.workflows.tune import Trial
 
 
-@click.command("tune")
+@click.command("tune", cls=Command)
 @click.argument("checkpoint", type=click.Path())
 @click.option(
     "--data", type=click.Path(), metavar="DATA", required=True, help="Recordings to calibrate and judge on."
@@ -30,21 +31,28 @@ if TYPE_CHECKING:
     metavar="PX",
     help="Allowed growth of the mean error or, without labels, drift.",
 )
-@click.option(
+@option_in(
+    FINER,
     "--max-drift",
     default=DEFAULT_MAX_DRIFT_PX,
     show_default=True,
     metavar="PX",
     help="Allowed mean drift from PyTorch.",
 )
-@click.option("--window", default=100, show_default=True, help="Frames a window.")
-@click.option("--batch", default=1, show_default=True, help="Windows a call.")
+@option_in(FINER, "--window", default=100, show_default=True, help="Frames a window.")
+@option_in(FINER, "--batch", default=1, show_default=True, help="Windows a call.")
 @click.option("--live", is_flag=True, help="Tune a live step, not a window.")
 @click.option("--lookahead", type=int, metavar="N", help="A live step answers N frames late.  [default: 0]")
-@click.option(
-    "--threads", type=click.IntRange(1, MAX_THREADS), metavar="N", help="CPU threads.  [default: every core]"
+@option_in(
+    FINER,
+    "--threads",
+    type=click.IntRange(1, MAX_THREADS),
+    metavar="N",
+    help="CPU threads.  [default: every core, or 1 if live]",
 )
-@click.option("--seconds", default=3.0, show_default=True, metavar="S", help="Of timing, for each finalist.")
+@option_in(
+    FINER, "--seconds", default=3.0, show_default=True, metavar="S", help="How long to time each finalist."
+)
 @data_options("data")
 @checkpoint_flags
 def command(**options: Any) -> None:

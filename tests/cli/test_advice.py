@@ -4,6 +4,7 @@ import ast
 import re
 from pathlib import Path
 
+import click
 import pytest
 import torch
 from recordings import make_events, write_dataset, write_recording
@@ -104,3 +105,11 @@ def test_every_flag_that_an_error_names_exists():
         for flag in FLAG.findall(ast.unparse(node))
     }
     assert len(named) > 20 and named <= set().union(*FLAGS.values())
+
+
+@pytest.mark.parametrize("name", commands.COMMANDS)
+def test_help_shows_every_flag_and_says_what_it_does(cli, name):
+    shown = cli(name, "--help").output
+    for flag in commands.main.get_command(None, name).params:
+        if isinstance(flag, click.Option):
+            assert flag.opts[-1] in shown and re.match(r"[\w\"].* .*\.", flag.help or ""), flag.name
