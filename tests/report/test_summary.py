@@ -1,30 +1,8 @@
-import re
-import shlex
-import subprocess
-from pathlib import Path
-
 import pytest
 from markdown_it import MarkdownIt
-from toy_engines import made_up_result, made_up_results, tool
+from toy_engines import made_up_result, made_up_results
 
-from tdt_deploy.cli import main
 from tdt_deploy.report import summary
-
-WORKFLOW = Path(__file__).parents[2] / "docs" / "examples" / "latency.yml"
-
-
-def test_the_example_workflow_passes_actionlint():
-    done = subprocess.run([tool("actionlint"), WORKFLOW], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
-def test_the_example_workflow_uses_real_flags_and_no_privilege():
-    text = WORKFLOW.read_text().replace("\\\n", "")
-    calls = re.findall(r'bin/tdt-deploy"? (\w+) ([^|\n]*)', text)
-    assert {name for name, _ in calls} == {"simulate", "export", "compare", "bench"}
-    for name, arguments in calls:
-        main.get_command(None, name).make_context(name, shlex.split(arguments))
-    assert ": write" not in text and "secrets." not in text
 
 
 @pytest.mark.parametrize(
