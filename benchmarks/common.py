@@ -24,9 +24,10 @@ class Setup:
     window: int
     folder: Path  # for scratch files
     quick: bool
+    students: list[str]
 
 
-def run(description: str, measure: Callable[[Setup], list[Row]]) -> None:
+def run(description: str, measure: Callable[[Setup], list[Row]], students: bool = False) -> None:
     """Parse the command line, measure, show the rows, and record them."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--checkpoint", default="demo")
@@ -36,6 +37,9 @@ def run(description: str, measure: Callable[[Setup], list[Row]]) -> None:
     parser.add_argument(
         "--quick", action="store_true", help="a narrow network for a moment, to check the script"
     )
+    parser.set_defaults(student=[])
+    if students:
+        parser.add_argument("--student", action="append", help="a student of that checkpoint")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -46,7 +50,8 @@ def run(description: str, measure: Callable[[Setup], list[Row]]) -> None:
                 simulate(folder / part, *((1, 0.3) if given.quick else (3, 5)), seed=seed)
                 setattr(given, part, folder / part)
         checkpoint, window = (folder / "small.pth", 20) if given.quick else (given.checkpoint, 100)
-        rows = measure(Setup(checkpoint, Data(given.calib), Data(given.data), window, folder, given.quick))
+        calib, data = Data(given.calib), Data(given.data)
+        rows = measure(Setup(checkpoint, calib, data, window, folder, given.quick, given.student))
     report(rows, given.json)
 
 

@@ -18,7 +18,7 @@ from onnxruntime import quantization
 from tdt_deploy import Tracker, export
 from tdt_deploy.extras import is_installed
 from tdt_deploy.measure.timing import time_calls
-from tdt_deploy.metrics import drift_px
+from tdt_deploy.metrics import accuracy, drift_px
 from tdt_deploy.model.checkpoint import load_checkpoint
 from tdt_deploy.model.weights import adaptive_pool_matrix
 from tdt_deploy.runners.base import Runner, RunOptions
@@ -112,7 +112,13 @@ def measure(setup: Setup) -> list[Row]:
             export(setup.checkpoint, path, calib=setup.calib, max_drift=100, **shape)
             runners[f"tdt-deploy: {names[runtime]} {precision}"] = open_runner(path, options)
 
+        for student in setup.students:
+            path = setup.folder / f"{runtime}-{Path(student).stem}.onnx"
+            export(student, path, calib=setup.calib, max_drift=100, **shape | {"precision": "int8"})
+            runners[f"student {Path(student).stem}: {names[runtime]} int8"] = open_runner(path, options)
+
     recordings = setup.data.recordings()
+    truth_xy = np.concatenate([recording.truth().xy for recording in recordings])
     xy = {
         name: np.concatenate([Tracker(r).track(one).network_xy for one in recordings])
         for name, r in runners.items()
@@ -126,8 +132,9 @@ def measure(setup: Setup) -> list[Row]:
         {
             "engine": name,
             "p50 ms": round(latency[name].p50, 1),
-            "speed-up": round(latency[eager].p50 / latency[name].p50, 2),
-            "drift px": round(drift_px(xy[name], xy[eager]), 3),
+            "speed-up": round(latency[eager].p50 / latency[name].p50, 1),
+            "drift px": round(drift_px(xy[name], xy[eager]), 2),
+            "error px": round(accuracy(xy[name], truth_xy).mean_px, 2),
         }
         for name in runners
     ]
@@ -136,4 +143,4 @@ def measure(setup: Setup) -> list[Row]:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # the stock tools have many
     logging.disable(logging.WARNING)
-    run(__doc__, measure)
+    run(__doc__, measure, students=True)

@@ -8,17 +8,46 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 BLOCK = re.compile(r"(<!-- results: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+# A virtual machine gives only the family.
+CPU_NAMES = {
+    "AMD EPYC (cpu family 25, model 1)": "two Zen 3 cores (AVX2)",
+    "AMD EPYC (cpu family 26, model 2)": "two Zen 5 cores (AVX-512)",
+}
+
+
+def recorded(name: str) -> dict:
+    return json.loads((HERE / "results" / f"{name}.json").read_text(encoding="utf-8"))
+
+
+def headline() -> dict:
+    """The README's rows: the fastest of each kind, all from the one run of cpu.py."""
+    record = recorded("cpu")
+    kinds = {
+        "PyTorch, eager": lambda row: row["engine"].startswith("PyTorch"),
+        "Fastest stock path that keeps the answers": lambda row: stock(row) and row["drift px"] <= 0.25,
+        "Fastest stock int8": lambda row: stock(row) and re.search("int8|quantize", row["engine"]),
+        "**`export`, int8: the same answers**": lambda row: row["engine"].startswith("tdt-deploy"),
+        "**`compress`, int8: a student**": lambda row: row["engine"].startswith("student small"),
+        "**`compress --size tiny`, int8**": lambda row: row["engine"].startswith("student tiny"),
+    }
+    fastest = (min(filter(fits, record["rows"]), key=lambda row: row["p50 ms"]) for fits in kinds.values())
+    return record | {"rows": [row | {"engine": kind} for kind, row in zip(kinds, fastest, strict=True)]}
+
+
+def stock(row: dict) -> bool:
+    return row["engine"].startswith("stock")
 
 
 def table(name: str) -> str:
-    rows = json.loads((HERE / "results" / f"{name}.json").read_text(encoding="utf-8"))["rows"]
+    record = headline() if name == "headline" else recorded(name)
+    rows, machine = record["rows"], record["environment"]
     rule = ["--:" if isinstance(cell, int | float) else "---" for cell in rows[0].values()]
-    lines = [
-        list(rows[0]),
-        rule,
-        *(["" if cell is None else str(cell) for cell in row.values()] for row in rows),
-    ]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    head, *body = (
+        [("" if cell is None else str(cell)) for cell in row] for row in (rows[0], *map(dict.values, rows))
+    )
+    lines = [f"| {' | '.join(head)} |", f"|{'|'.join(rule)}|", *(f"| {' | '.join(row)} |" for row in body)]
+    cpu = CPU_NAMES.get(machine["cpu"], machine["cpu"])
+    return "\n".join([*lines, "", f"On {cpu}.", ""])
 
 
 def main() -> None:
@@ -27,7 +56,7 @@ def main() -> None:
         "--check", action="store_true", help="change nothing, and fail if a table is out of date"
     )
     check = parser.parse_args().check
-    for page in sorted((HERE.parent / "docs").glob("*.md")):
+    for page in (HERE.parent / "README.md", HERE.parent / "docs" / "figures.md"):
         text = page.read_text(encoding="utf-8")
         fresh = BLOCK.sub(lambda found: found[1] + table(found[2]) + found[3], text)
         if fresh != text and check:

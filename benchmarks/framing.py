@@ -1,6 +1,6 @@
 """Events to frames on one core, from memory and from a file, and what a live tick costs besides its network.
 
-Exits with 1 if binary maps are made at under 20 M events/s, or a burst takes over half of its 10 ms.
+Rates are in M events/s. Exits with 1 if binary maps fall under 20, or a burst takes over half of its 10 ms.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import numpy as np
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
+from common import report
 from recordings import make_events
 from stand_in import StandIn
 
@@ -24,9 +25,7 @@ from tdt_deploy.events import clock
 from tdt_deploy.events.sensor import SENSOR_3ET
 from tdt_deploy.events.slicer import Slicer
 from tdt_deploy.events.source import CHUNK_EVENTS, columns_of
-from tdt_deploy.measure.environment import describe_environment
 from tdt_deploy.spec import SLICE_US, Representation
-from tdt_deploy.storage import write_json
 
 TARGET_EVENTS_PER_S = 20e6
 MAX_BURST_MS = 5
@@ -89,30 +88,22 @@ def main():
     total, repeats = (240_000, 1) if args.quick else (4_800_000, 5)
 
     cases = {
-        f"{count} events a slice": (make_events(total // count, per_slice=count), SENSOR_3ET, count)
+        f"{count:,}": (make_events(total // count, per_slice=count), SENSOR_3ET, count)
         for count in EVENTS_PER_SLICE.values()
     }
     for recording in Data(args.data).recordings() if args.data else ():
         cases[recording.name] = (np.concatenate(list(recording.events())), recording.sensor, None)
-    results = {}
+    rows, missed = [], []
     for name, (events, sensor, per_slice) in cases.items():
         rates = {kind: events_per_s(events, sensor, kind, repeats) for kind in get_args(Representation)}
-        if per_slice == EVENTS_PER_SLICE["median"]:
-            rates["binary_map from gzip"] = file_events_per_s(events, repeats)
-        results[name] = {"events_per_s": {kind: round(rate) for kind, rate in rates.items()}}
-        line = ", ".join(f"{kind} {rate / 1e6:.0f} M events/s" for kind, rate in rates.items())
-        if per_slice:
-            results[name]["tick_ms"] = round(tick_ms(events, per_slice, repeats), 4)
-            line += f"; a live tick without its network {results[name]['tick_ms']:.3f} ms"
-        print(f"{name}: {line}")
-    if args.json:
-        write_json(args.json, {"environment": describe_environment(), "results": results})
-    missed = [
-        name
-        for name, result in results.items()
-        if result["events_per_s"]["binary_map"] < TARGET_EVENTS_PER_S
-        or result.get("tick_ms", 0) > MAX_BURST_MS
-    ]
+        rates["from gzip"] = file_events_per_s(events, repeats)
+        tick = round(tick_ms(events, per_slice, repeats), 3) if per_slice else None
+        rows.append(
+            {"events a slice": name, **{k: round(rate / 1e6) for k, rate in rates.items()}, "tick ms": tick}
+        )
+        if rates["binary_map"] < TARGET_EVENTS_PER_S or (tick or 0) > MAX_BURST_MS:
+            missed.append(name)
+    report(rows, args.json)
     if missed and not args.quick:
         sys.exit(f"Missed the target: {', '.join(missed)}")
 

@@ -33,13 +33,19 @@ from tdt_deploy.workflows.compare import compare
 HERE = Path(__file__).resolve().parent
 BUDGET = HERE / "gate_budget.toml"
 CHECKPOINT = "demo"
-EYES = "eyes"
+EYES, OTHER_EYES = "eyes", "other-eyes"
 GATED = [
-    f"{runtime}-int8-{form}.onnx" for form in ("window", "live") for runtime in ("onnxruntime", "openvino")
+    *(
+        f"{runtime}-int8-{form}.onnx"
+        for form in ("window", "live")
+        for runtime in ("onnxruntime", "openvino")
+    ),
+    *(f"onnxruntime-int8-{form}-student.onnx" for form in ("window", "live")),
 ]
 BUDGETED = ["onnxruntime-fp32-window.onnx", *GATED]
 THREADS = 2
-COMPARISON_S = 25  # four that all run out of time still leave the gate under four minutes
+COMPARISON_S = 20
+MAX_LOSS_PX = 0.25  # on one short eye, another rounding alone can cost a tenth
 BUDGET_SHARE = 0.75
 
 # Both commits run this text, so it keeps to documented names.
@@ -50,10 +56,9 @@ from tdt_deploy import export
 
 torch.set_num_threads(1)  # the two sides export at once
 for name in sys.argv[1:]:
-    runtime, precision, form = name.removesuffix(".onnx").split("-")
-    # Only speed is judged, so a short calibration will do.
-    export("{CHECKPOINT}", name, precision=precision, runtime=runtime, live=form == "live",
-           calib="../{EYES}", max_drift=5)
+    runtime, precision, form, *student = name.removesuffix(".onnx").split("-")
+    export("demo-live" if student else "{CHECKPOINT}", name, precision=precision, runtime=runtime,
+           live=form == "live", calib="../{EYES}", max_drift=5)
 """
 
 
@@ -94,10 +99,10 @@ def ran_apart(comparison: Comparison, base_folder: Path) -> bool:
 
 
 def record_budget(results: Results) -> None:
-    lines = [
-        "# Speed-ups over eager PyTorch in the same run, a quarter below the lowest of three processes on",
-        f"# {results.environment.cpu} with {THREADS} threads. To renew: python benchmarks/gate.py --record",
-    ]
+    """The limits for other kinds of CPU stay."""
+    extensions = f"vector_extensions = {storage.to_json(results.environment.vector_extensions, indent=0)}"
+    head, *limits = BUDGET.read_text(encoding="utf-8").strip().split("\n\n")
+    lines = ["\n\n".join([head, *(limit for limit in limits if extensions not in limit)])]
     for result in results.results[1:]:
         pairs = zip(results.results[0].process_medians_ms(), result.process_medians_ms(), strict=True)
         speedup = min(eager_ms / ms for eager_ms, ms in pairs)
@@ -106,7 +111,7 @@ def record_budget(results: Results) -> None:
             f'engine = "{result.engine}"',
             f'reference = "{CHECKPOINT}"',
             f"min_speedup = {math.floor(100 * BUDGET_SHARE * speedup) / 100}  # measured: {speedup:.2f}",
-            f"vector_extensions = {storage.to_json(results.environment.vector_extensions, indent=0)}",
+            extensions,
         ]
     write_atomic(BUDGET, "\n".join(lines) + "\n")
 
@@ -117,6 +122,7 @@ def gate(commit: str, folder: Path, record: bool) -> bool:
     new.mkdir()
     base_python = install(commit, base)
     simulate(folder / EYES, recordings=1, seconds=3)
+    simulate(folder / OTHER_EYES, recordings=2, seconds=1, seed=1)
     with ThreadPoolExecutor() as pool:
         jobs = [
             pool.submit(run, base_python, "-Ec", EXPORT, *GATED, cwd=base),
@@ -127,9 +133,9 @@ def gate(commit: str, folder: Path, record: bool) -> bool:
 
     passed = True
     for name in GATED:
-        comparison = compare(
-            base / name, new / name, base_python=base_python, threads=THREADS, seconds=COMPARISON_S
-        )
+        effort = {"threads": 1 if "live" in name else THREADS, "seconds": COMPARISON_S}
+        scoring = {"data": folder / OTHER_EYES, "max_loss": MAX_LOSS_PX}
+        comparison = compare(base / name, new / name, base_python=base_python, **effort, **scoring)
         print(f"{name}: {verdict_lines(comparison)[0]}", flush=True)
         passed &= comparison.verdict in ("pass", "inconclusive")
         if comparison.verdict != "not comparable" and not ran_apart(comparison, base):

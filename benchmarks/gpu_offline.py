@@ -18,7 +18,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 # Enough for `fused` and the stock baselines. Exported graphs also need scipy and onnxruntime: 60 MiB more.
-NEEDS = "click h5py hypothesis msgspec[toml] numpy onnx pytest rich safetensors"
+NEEDS = "click deflate h5py hypothesis msgspec[toml] numpy onnx pytest rich safetensors"
 GLIBC_MINORS = range(17, 36)  # pip takes only the tags that it is given. Ubuntu 22.04 has 2.35.
 
 

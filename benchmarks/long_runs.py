@@ -1,4 +1,4 @@
-"""Time and memory over long inputs: `track` on 10 and 100 minutes, and half an hour of a live stream.
+"""Time and memory over long inputs: `track` on 10 and 100 minutes, and an hour of a live stream.
 
 A stand-in takes the model's place, so that what grows, if anything does, is ours. Exits with 1 on growth.
 """
@@ -17,13 +17,13 @@ import numpy as np
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
+from common import report
 from recordings import make_events, pupil_path
 from stand_in import StandIn
 
 from tdt_deploy import LiveTracker
-from tdt_deploy.measure.environment import describe_environment, peak_memory_mib
+from tdt_deploy.measure.environment import peak_memory_mib
 from tdt_deploy.spec import SLICE_US
-from tdt_deploy.storage import write_json
 from tdt_deploy.workflows.track import track
 
 BLOCK = 1_000  # slices; a long input repeats them
@@ -116,19 +116,31 @@ def main():
     parser.add_argument("--quick", action="store_true", help="a short run, whose growth is not judged")
     parser.add_argument("--json", help="write the result here")
     args = parser.parse_args()
-    lengths, ticks = ((1_000, 2_000), 2_000) if args.quick else ((60_000, 600_000), 180_000)
+    lengths, ticks = ((1_000, 2_000), 2_000) if args.quick else ((60_000, 600_000), 360_000)
 
     tracks = []
     for frames in lengths:
         with tempfile.TemporaryDirectory() as scratch:
             write_long_recording(Path(scratch, "long"), frames, args.events_per_slice)
             tracks.append(in_fresh_process(run_track, Path(scratch, "long")))
-        print(f"track, {frames / 6000:.3g} minutes: {tracks[-1]}")
     live = in_fresh_process(run_live, ticks, args.engine)
-    print(f"live: {live}")
-    if args.json:
-        result = {"events_per_slice": args.events_per_slice, "track": tracks, "live": live}
-        write_json(args.json, {"environment": describe_environment(), **result})
+    rows = [
+        {
+            "run": f"track, {track['frames'] / 6000:.3g} min",
+            "µs a frame": f"{1e6 * track['seconds'] / track['frames']:.0f}",
+            "MiB": f"{track['peak_mib'] or 0:.0f}",
+        }
+        for track in tracks
+    ]
+    first_ms, *_, last_ms = live["tick_p50_ms_by_tenth"]
+    rows.append(
+        {
+            "run": f"{live['engine']}, {ticks / 6000:.3g} min, start → end",
+            "µs a frame": f"{1e3 * first_ms:.0f} → {1e3 * last_ms:.0f}",
+            "MiB": " → ".join(f"{mib or 0:.0f}" for mib in live["resident_mib"].values()),
+        }
+    )
+    report(rows, args.json)
     if not args.quick and (failed := failures(*tracks, live)):
         sys.exit(f"Missed the target: {'; '.join(failed)}")
 

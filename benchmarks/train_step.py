@@ -1,13 +1,12 @@
-"""A training step against a plain fp32 loop over the same network, loss and batch. Target: twice as fast."""
+"""A training step against a plain fp32 loop over the same network, loss and batch."""
 
 import argparse
 import copy
 
 import torch
+from common import report
 
-from tdt_deploy import storage
 from tdt_deploy.architecture import Widths, paper_network
-from tdt_deploy.measure.environment import describe_environment
 from tdt_deploy.measure.timing import time_calls
 from tdt_deploy.model.network import TDTracker
 from tdt_deploy.model.probe import probe_frames
@@ -51,28 +50,18 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="a narrow network and a small batch")
     parser.add_argument("--json", metavar="F")
     arguments = parser.parse_args()
-    results = []
+    rows = []
     for batch, window in [(2, 4)] if arguments.quick else [(6, 8), (2, 100)]:
         calls = steps(SMALL if arguments.quick else Widths(), batch, window)
         timed = time_calls(calls, seconds=0.2 if arguments.quick else 2)
-        for name, latency in timed.items():
-            speedup, parts = timed["plain fp32"].p50 / latency.p50, profile(calls[name])
-            print(f"{batch}×{window} frames, {name}: {latency.p50:.0f} ms, {speedup:.2f}×")
-            print("   ", ", ".join(f"{operator} {ms:.0f}" for operator, ms in parts.items()))
-            shape = {"batch": batch, "window": window, "threads": torch.get_num_threads()}
-            results.append(
-                {
-                    "step": name,
-                    **shape,
-                    "latency_ms": latency,
-                    "speedup": round(speedup, 2),
-                    "profile_ms": parts,
-                }
-            )
-    if arguments.json:
-        storage.write_json(
-            arguments.json, {"format": 1, "environment": describe_environment(), "results": results}
+        print(", ".join(f"{operator} {ms:.0f} ms" for operator, ms in profile(calls["train"]).items()))
+        rows.append(
+            {
+                "windows × frames": f"{batch}×{window}",
+                **{f"{name}, ms": round(t.p50) for name, t in timed.items()},
+            }
         )
+    report(rows, arguments.json)
 
 
 if __name__ == "__main__":

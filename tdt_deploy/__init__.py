@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tdt_deploy.training.loop import train
     from tdt_deploy.training.recipe import load_recipe
     from tdt_deploy.workflows.bench import bench
+    from tdt_deploy.workflows.compare import compare
     from tdt_deploy.workflows.compress import compress
     from tdt_deploy.workflows.export import export
     from tdt_deploy.workflows.track import track
@@ -37,6 +38,7 @@ __all__ = [
     "Unavailable",
     "__version__",
     "bench",
+    "compare",
     "compress",
     "export",
     "load_recipe",
@@ -56,6 +58,7 @@ _HOMES = {
     "Tracker": "tracking.tracker",
     "Unavailable": "errors",
     "bench": "workflows.bench",
+    "compare": "workflows.compare",
     "compress": "workflows.compress",
     "export": "workflows.export",
     "load_recipe": "training.recipe",

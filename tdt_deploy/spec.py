@@ -14,9 +14,15 @@ FEATURE_MAP = (4, 4)  # the adaptive pool's rows and columns
 NORM_EPS = 1e-5
 DEFAULT_WINDOW = 100
 DEFAULT_MAX_DRIFT_PX = 0.25
-MAX_LOSS_PX, MAX_STUDENT_DRIFT_PX = 0.5, 2.0  # what `compress` allows a student, with labels and without
+MAX_STUDENT_LOSS_PX, MAX_STUDENT_DRIFT_PX = (
+    0.5,
+    2.0,
+)  # what `compress` allows a student, with labels and without
 RECENT_FRAMES = 16  # a carried live step runs these again at each tick, with those of its lookahead
 FILTER_WINDOW = 100  # the filter has one weight per frequency of a window this long
+SIMULATED = "simulated eyes"  # as the data that a figure is from
+PEAK_BINS = 3  # on each side of a head's peak, over which a position between the bins is the mean
+DEMO_NAME, DEMO_LIVE_NAME = BUNDLED_NAMES = ("demo", "demo-live")  # weights that come with the package
 PAPER_GPU_ARCH = "sm89"  # an RTX 4090
 
 MAX_WINDOW = 2_000

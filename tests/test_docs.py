@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from tdt_deploy import export
 from tdt_deploy.cli import COMMANDS, main
 from tdt_deploy.model.checkpoint import load_checkpoint, save_authors_layout
+from tdt_deploy.model.checkpoint_file import BUNDLED
 from tdt_deploy.runners.open import open_runner
 from tdt_deploy.simulator.recordings import simulate
 
@@ -61,7 +63,10 @@ def test_examples_run(page, workspace, cli, shared, monkeypatch):
         if language == "python":
             exec(block, {})
         for command in commands_in(block):
-            if command not in RUN_FIRST:
+            if command[0] == "compress":  # for seconds, so the bundled student then stands in for its own
+                cli(*command, "--minutes", 0.05, "--max-loss", 99)
+                shutil.copy(BUNDLED["demo-live"], command[command.index("-o") + 1])
+            elif command not in RUN_FIRST:
                 cli(*command)
 
 

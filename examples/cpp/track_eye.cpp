@@ -115,7 +115,8 @@ class Tracker {
         postprocess_(env, postprocess, {"logits_x", "logits_y", "frames"}, {"xy", "blink", "valid"}) {
     std::string manifest = network_.Manifest();
     std::smatch found;
-    if (!std::regex_search(manifest, found, std::regex(R"("lookahead": ?(\d+))")))
+    if (std::regex_search(manifest, std::regex(R"("live": ?null)")) ||
+        !std::regex_search(manifest, found, std::regex(R"("lookahead": ?(\d+))")))
       throw std::runtime_error(engine + " is not a live engine. Make one with: tdt-deploy export --live");
     lookahead = std::stoul(found[1]);
     if (!std::regex_search(manifest, std::regex(R"("representation": ?"binary_map")")))

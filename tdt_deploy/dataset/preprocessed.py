@@ -15,12 +15,11 @@ from tdt_deploy.dataset.sampling import Survey
 from tdt_deploy.errors import BadInput
 from tdt_deploy.events.clock import MAX_SPAN_US
 from tdt_deploy.events.formats import HDF5_SUFFIXES, reading
-from tdt_deploy.events.frames import Slices, blink_ratio
+from tdt_deploy.events.frames import BITS_SET, Slices, blink_ratio
 from tdt_deploy.events.hdf5 import load_filters
 from tdt_deploy.events.sensor import SENSOR_3ET, Sensor
 from tdt_deploy.spec import Representation
 
-_BITS_SET = np.array([code.bit_count() for code in range(spec.CODE_SCALE + 1)], np.uint8)
 _MAX_FRAMES = MAX_SPAN_US // spec.SLICE_US
 _SURVEY_FRAMES = 512
 
@@ -90,7 +89,7 @@ class PreprocessedRecording(Recording):
                 window, offset = divmod(start, length)
                 codes = _codes(file["frames"][window, offset : offset + min(CHUNK_FRAMES, stop - start)])
                 t_us = (start + np.arange(len(codes))) * spec.SLICE_US
-                rows = _BITS_SET[codes].sum((1, 3), dtype=np.int64)  # each bit is one event or more
+                rows = BITS_SET[codes].sum((1, 3), dtype=np.int64)  # each bit is one event or more
                 count, upper = rows.sum(1), rows[:, : spec.GRID_HEIGHT // 2].sum(1)
                 yield Slices(codes, t_us, count, blink_ratio(count, upper))
                 start += len(codes)

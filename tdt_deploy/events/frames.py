@@ -14,6 +14,7 @@ PIXELS = spec.GRID_HEIGHT * spec.GRID_WIDTH
 CELLS = 2 * PIXELS
 MAX_COUNT = 127  # an event frame saturates here, so that it also fits a signed byte
 _BITS = [np.array(8 >> k, np.uint8) for k in range(4)]  # NumPy would convert a Python int at every call
+BITS_SET = np.array([code.bit_count() for code in range(spec.CODE_SCALE + 1)], np.int8)  # of each code
 # Of each cell:
 _PIXEL = np.arange(CELLS) % PIXELS
 _IN_UPPER_HALF = _PIXEL < PIXELS // 2

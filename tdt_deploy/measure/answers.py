@@ -8,11 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tdt_deploy.measure.verdict import Answers, Verdict
-from tdt_deploy.metrics import drift_px
-from tdt_deploy.spec import DEFAULT_MAX_DRIFT_PX, MAX_STUDENT_DRIFT_PX
+from tdt_deploy.measure.verdict import AnswerVerdict, Verdict
+from tdt_deploy.metrics import distances_px, drift_px
+from tdt_deploy.spec import DEFAULT_MAX_DRIFT_PX, MAX_STUDENT_DRIFT_PX, SIMULATED
 
-SIMULATED = "simulated eyes"
 _LOST_FACTOR, _GROSS_FACTOR = 1.5, 3  # times BASE's error
 _UNLIKE_PX = 3.0  # networks that suit the simulator are off by 1 to 1.5
 _SAME_ANSWERS_PX = 2 * DEFAULT_MAX_DRIFT_PX  # export lets each side drift that far from its checkpoint
@@ -30,7 +29,7 @@ class Pair:
     one_checkpoint: bool  # whether both were exported from it, to compute the same thing
 
 
-def on_simulated(pair: Pair, truth_xy: np.ndarray) -> Answers:
+def on_simulated(pair: Pair, truth_xy: np.ndarray) -> AnswerVerdict:
     base_px, new_px = drift_px(pair.base, truth_xy), drift_px(pair.new, truth_xy)
     # By axis. A side follows the eye if it is closer than any fixed point would be, which NaN is not.
     base, new, fixed = (abs(xy - truth_xy).mean(0) for xy in (pair.base, pair.new, np.median(truth_xy, 0)))
@@ -43,6 +42,9 @@ def on_simulated(pair: Pair, truth_xy: np.ndarray) -> Answers:
         verdict, why = "pass", f"and the answers are {apart_px:.2f} px apart."
     elif len(lost):
         verdict, why = "regression", f"and NEW does not follow the eye in {' or '.join(lost)}."
+    elif pair.one_checkpoint and np.median(distances_px(pair.base, pair.new)) > MAX_STUDENT_DRIFT_PX:
+        # The median, since on an eye that a network has lost, any rounding jumps far now and then.
+        verdict, why = "regression", f"and two engines of one checkpoint are {apart_px:.2f} px apart."
     elif not (new < fixed).all():
         verdict = "inconclusive"
         why = f"and neither side follows the eye: these data are too unlike their own to tell. {_GIVE_DATA}"
@@ -61,10 +63,10 @@ def on_simulated(pair: Pair, truth_xy: np.ndarray) -> Answers:
         verdict = "inconclusive"
         why = f"past {limit}. NEW is worse, or these data are too unlike its own to tell. {_GIVE_DATA}"
     reason = f"On {SIMULATED}, mean error went from {base_px:.2f} to {new_px:.2f} px, {why}"
-    return Answers(verdict, reason, SIMULATED, base_px, new_px, lost_eye=bool(len(lost)))
+    return AnswerVerdict(verdict, reason, SIMULATED, base_px, new_px, lost_eye=bool(len(lost)))
 
 
-def on_unlabelled(pair: Pair, name: str, simulated: Answers) -> Answers:
+def on_unlabelled(pair: Pair, name: str, simulated: AnswerVerdict) -> AnswerVerdict:
     """Drift shows that the answers have changed. Simulated eyes may tell which side is at fault."""
     apart_px = drift_px(pair.base, pair.new)
     limit_px = _SAME_ANSWERS_PX if pair.one_checkpoint else MAX_STUDENT_DRIFT_PX

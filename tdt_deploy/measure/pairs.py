@@ -40,8 +40,12 @@ def log_ratio(sides: Sides, threads: float = 1) -> float | None:
     """
     times_ms = np.array([[_undisturbed_ms(turn, threads) for turn in own] for own in sides])
     counts = np.isfinite(times_ms).sum(1)
-    if counts.min() == 0 and counts.max() >= max(0.9 * times_ms.shape[1], FEWEST_TURNS):
-        # No neighbour hinders one side alone: that engine's threads are in each other's way.
+    if (
+        counts.min() == 0
+        and counts.max() >= 0.9 * times_ms.shape[1]
+        and min(busy_threads(sides)) > _ONE_THREAD
+    ):
+        # No neighbour hinders only one of two such engines: its threads are in each other's way.
         return log_ratio(unwatched(sides))
     if counts.min() < FEWEST_TURNS:
         return None
@@ -76,5 +80,5 @@ def busy_threads(sides: Sides) -> tuple[float, float]:
 
 
 def log_lost_threads(base: float, new: float) -> float:
-    """What a change in the busy threads adds to a ratio that was measured on one."""
-    return math.log(base / new) if max(base / new, new / base) > _LOST_THREADS else 0
+    """What fewer busy threads add to a ratio that was measured on one. More earn nothing: they may spin."""
+    return math.log(base / new) if base / new > _LOST_THREADS else 0

@@ -69,7 +69,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Answers:
+class AnswerVerdict:
     """The verdict on the two sides' positions."""
 
     verdict: Verdict
@@ -138,17 +138,17 @@ def _with_interval(log_mean: float, error: float, freedom: float, confidence: fl
     return Ratio(math.exp(log_mean), interval, confidence, count)
 
 
-def on_labelled(base_px: float, new_px: float, max_loss_px: float, name: str) -> Answers:
+def on_labelled(base_px: float, new_px: float, max_loss_px: float, name: str) -> AnswerVerdict:
     worse = new_px - base_px > max_loss_px
     reason = (
         f"Mean error changed by {new_px - base_px:+.3f} px on {name}, {'past' if worse else 'within'} the "
         f"limit of {max_loss_px:g} px."
     )
-    return Answers("regression" if worse else "pass", reason, name, base_px, new_px)
+    return AnswerVerdict("regression" if worse else "pass", reason, name, base_px, new_px)
 
 
 def judge(
-    base: Side, new: Side, ratio: Ratio, threshold: float, advice: str, answers: Answers | None
+    base: Side, new: Side, ratio: Ratio, threshold: float, advice: str, answers: AnswerVerdict | None
 ) -> Finding:
     """`advice` is the next step where the latency is left undecided."""
     verdict = ratio.verdict(threshold)

@@ -15,7 +15,7 @@ from tdt_deploy.architecture import Architecture
 from tdt_deploy.errors import BadInput, listed
 from tdt_deploy.files import PathLike, write_atomic
 from tdt_deploy.model.authors import FILTER_KEYS, check_authors_layout, read_architecture
-from tdt_deploy.model.checkpoint_file import DEMO_PATH, CheckpointFile, read_checkpoint_file, write_torch_file
+from tdt_deploy.model.checkpoint_file import BUNDLED, CheckpointFile, read_checkpoint_file, write_torch_file
 from tdt_deploy.model.mamba import initial_a_log
 from tdt_deploy.model.network import FrequencyFilter, TDTracker
 from tdt_deploy.model.weights import DESCRIPTION_KEY, Description, Origin
@@ -62,7 +62,7 @@ def load_checkpoint(name: PathLike, options: CheckpointOptions = CheckpointOptio
 
 
 def _notes(file: CheckpointFile, stored: Architecture, origin: Origin) -> Iterator[str]:
-    if file.path == DEMO_PATH:
+    if file.path in BUNDLED.values():
         yield "The demo weights were trained on simulated eyes only. They are not the paper's weights."
     if file.published:
         yield "This is the authors' published checkpoint, loaded as their test script does: no filter."

@@ -20,11 +20,10 @@ from tdt_deploy.architecture import Architecture
 from tdt_deploy.errors import BadInput, first_line, listed
 from tdt_deploy.files import MAX_MODEL_BYTES, PathLike, existing_file, sha256, write_atomic
 from tdt_deploy.model.weights import DESCRIPTION_KEY, read_description
-from tdt_deploy.spec import Representation
+from tdt_deploy.spec import BUNDLED_NAMES, Representation
 from tdt_deploy.storage import suggest
 
-DEMO_NAME = "demo"
-DEMO_PATH = Path(__file__).with_name("demo.safetensors")
+BUNDLED = {name: Path(__file__).with_name(f"{name}.safetensors") for name in BUNDLED_NAMES}
 _PUBLISHED_GIT_BLOB = "3a508e52cae33994901bec80a314e512883159d2"  # the authors' best_checkpoint.pth
 _LANDMARKS = ("gru.weight_ih_l0", "fc_1.0.weight")  # every TDTracker has these, under whatever prefix
 _COUNTERS = ("total_ops", "total_params", "n_averaged")  # of thop and AveragedModel: they are no weights
@@ -48,7 +47,7 @@ class CheckpointFile:
 
 
 def checkpoint_path(name: PathLike) -> Path:
-    return DEMO_PATH if str(name) == DEMO_NAME else Path(name)
+    return BUNDLED.get(str(name), Path(name))
 
 
 def read_checkpoint_file(name: PathLike, weights: str | None = None) -> CheckpointFile:

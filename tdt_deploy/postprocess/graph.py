@@ -24,7 +24,6 @@ BLOCK = 4  # cells along each side
 BLOCKS = (2, spec.GRID_HEIGHT // BLOCK, spec.GRID_WIDTH // BLOCK)
 MEMORY_FRAMES = 3_000  # with no sign of an eye for so long, nothing is left of the belief in one
 
-_PEAK_BINS = 3  # on each side
 _REGION = (3, 2)  # in blocks: large enough that the few events of a drifting eye stand out
 _NOISE_SIGMAS, _NOISE_CELLS = 5, 1  # how far above the mean region noise and hot pixels can lift one
 _DRIFT_SUPPORT, _SACCADE_SUPPORT, _DRIFT_GAIN = (5, 6), (65, 85), 0.31
@@ -71,7 +70,7 @@ def _decode(g: Graph) -> Value:
     for name, count in zip(LOGITS, (spec.GRID_WIDTH, spec.GRID_HEIGHT), strict=True):
         logits, bins = g.input(name, np.float32, (1, _T, count)), np.arange(count, dtype=np.float32)
         peaks.append(g.op("ArgMax", logits, axis=2))
-        far = np.where(abs(bins[:, None] - bins) > _PEAK_BINS, np.float32(-1e4), np.float32(0))
+        far = np.where(abs(bins[:, None] - bins) > spec.PEAK_BINS, np.float32(-1e4), np.float32(0))
         near = g.op("Add", logits, g.op("GatherND", far, peaks[-1]))
         means.append(g.op("MatMul", g.op("Softmax", near), bins[:, None]))
         smooth = g.op("Softmax", g.op("MatMul", logits, smoothing_matrix(count)))

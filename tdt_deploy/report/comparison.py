@@ -1,9 +1,9 @@
 """A comparison, as the terminal and the Markdown summary show it."""
 
-from tdt_deploy.measure.answers import SIMULATED
 from tdt_deploy.measure.verdict import Comparison
 from tdt_deploy.report.summary import markdown
 from tdt_deploy.report.tables import Table, figure, pixels
+from tdt_deploy.spec import SIMULATED
 
 _COUNTS = {"multiply_adds": "multiply-adds a frame", "nodes": "nodes", "layers": "layers", "bytes": "bytes"}
 

@@ -68,7 +68,7 @@ def named_tables(results: Results) -> dict[str, Table]:
         "engines": _engines(engines),
         "latency": _latency(engines, beside_paper(results)),
         "ticks": _ticks(engines),
-        "paced": paced_table({name: result.paced for name, result in engines.items() if result.paced}),
+        "paced": _paced({name: result.paced for name, result in engines.items() if result.paced}),
         "accuracy": _accuracy(engines),
         "shares": _shares(engines),
         "postprocessed": _postprocessed(qualities),
@@ -168,7 +168,7 @@ def _ticks(engines: dict[str, EngineResult]) -> Table:
     return Table("A live tick's parts, p50, ms", ["", *next(iter(live.values()), {})], rows)
 
 
-def paced_table(replays: Mapping[str, Paced]) -> Table:
+def _paced(replays: Mapping[str, Paced]) -> Table:
     rows = [
         [name, f"{p.ticks:,}", f"{p.missed:,}", f"{p.missed / p.ticks:.2%}"]
         + [figure(ms) for ms in (p.delay_p50_ms, p.delay_p99_ms, p.delay_max_ms)]

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from tdt_deploy.dataset import Recording
+from tdt_deploy.events.frames import BITS_SET
 from tdt_deploy.files import escaped
 from tdt_deploy.report.video_files import PICTURES_PER_S, AddPicture, check_format
 from tdt_deploy.spec import GRID_HEIGHT, GRID_WIDTH, SLICE_US
@@ -39,8 +40,6 @@ _EVENT_COLOURS = np.vstack(
 PALETTE = np.vstack([_GREYS, _EVENT_COLOURS, (60, 255, 140), (255, 225, 60)]).astype(np.uint8)
 GREY, WHITE, NO_EVENTS = len(_GREYS) // 2, len(_GREYS) - 1, len(_GREYS) + _SHADES
 GREEN, YELLOW = len(PALETTE) - 2, len(PALETTE) - 1
-
-_BITS_SET = np.array([code.bit_count() for code in range(16)], np.int8)
 
 
 class _Moment(NamedTuple):
@@ -115,7 +114,7 @@ def _picture(recording: Recording, recent: list[_Moment], new: int) -> Image.Ima
 
 def _events(frames: np.ndarray) -> Image.Image:
     """Binary maps (N, 2, 60, 80) as one picture. A cell has the colour of its commoner polarity."""
-    off, on = _BITS_SET.take(frames).sum(0)
+    off, on = BITS_SET.take(frames).sum(0)
     shades = np.digitize(on + off, _SHADE_COUNTS) * np.where(on >= off, 1, -1)
     return Image.fromarray((NO_EVENTS + shades).astype(np.uint8)).resize(
         (_WIDTH, _HEIGHT), Image.Resampling.NEAREST

@@ -37,7 +37,7 @@ class Texture:
 class Eye:
     """Size, place, shape and contrast are drawn at random. Lengths are in half-widths of the eye, y down."""
 
-    def __init__(self, random: Generator) -> None:
+    def __init__(self, random: Generator, from_below: bool = False) -> None:
         uniform = random.uniform
         self.half_width_px = uniform(16, 27)
         self.centre_px = np.array([random.normal(40.6, 9), random.normal(22, 8)]).clip([18, 10], [62, 46])
@@ -70,6 +70,11 @@ class Eye:
         self.crease_shade, self.crease_follow = uniform(0, 0.45), uniform(0.15, 0.55)
         self.skin = uniform(0.55, 1.2)
         self.lid_texture = Texture(random, log_uniform(random, 0.005, 0.05), 14)
+
+        if from_below:  # the pupil lies by the upper lid, with the glints and most of the iris under it
+            self.lower = uniform(-0.05, 0.25)
+            self.rest[1] = -self.upper * uniform(0.45, 0.9)
+            self.glint_xy[1] += uniform(0.05, 0.25)
 
         y_px, x_px = ((np.arange(size, dtype=np.float32) + 0.5) / CELLS_PER_PX for size in SHAPE)
         self.x = ((x_px - self.centre_px[0]) / self.half_width_px).astype(np.float32)

@@ -32,6 +32,7 @@ def simulate(
     seconds: float = 10,
     seed: int = 0,
     progress: spec.Progress = spec.no_progress,
+    from_below: bool = False,
 ) -> list[Path]:
     """Fill a new or empty folder with `event_data/train/SEED_N/`, and return those folders.
 
@@ -54,14 +55,16 @@ def simulate(
     with atomic_path(output) as scratch:
         for index, folder in enumerate(folders):
             progress("Simulating", index, recordings)
-            _write(scratch / folder, *simulate_recording(seed, index, slices))
+            _write(scratch / folder, *simulate_recording(seed, index, slices, from_below))
     return [output / folder for folder in folders]
 
 
-def simulate_recording(seed: int, index: int, slices: int) -> tuple[np.ndarray, Iterator[np.ndarray]]:
+def simulate_recording(
+    seed: int, index: int, slices: int, from_below: bool = False
+) -> tuple[np.ndarray, Iterator[np.ndarray]]:
     """Labels (slices, 3) as sensor x, y and closed, and the events in pieces."""
     random = np.random.default_rng([seed, index])
-    eye = Eye(random)
+    eye = Eye(random, from_below)
     steps = slices * _STEPS_PER_SLICE
     motion = draw_motion(random, ACTIVITIES[index % len(ACTIVITIES)], steps + 1)
     camera = Camera(random, eye.render(motion[:1]))
@@ -82,10 +85,10 @@ def simulate_recording(seed: int, index: int, slices: int) -> tuple[np.ndarray, 
 
 
 def simulate_frames(
-    seed: int, index: int, slices: int, representation: spec.Representation
+    seed: int, index: int, slices: int, representation: spec.Representation, from_below: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """That recording's frames and its positions on the grid, with no file between."""
-    labels, pieces = simulate_recording(seed, index, slices)
+    labels, pieces = simulate_recording(seed, index, slices, from_below)
     return frames_of(np.concatenate(list(pieces)), slices, representation), SENSOR_3ET.to_grid(labels[:, :2])
 
 

@@ -4,7 +4,9 @@ Positions, unlike logits or features, move with every augmentation. So the teach
 the student's steps cost no more than its own.
 """
 
+import copy
 import math
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,7 +17,9 @@ import torch
 from tdt_deploy import spec
 from tdt_deploy.cpus import available_cpus
 from tdt_deploy.dataset import Recording
+from tdt_deploy.errors import BadInput
 from tdt_deploy.files import atomic_path
+from tdt_deploy.model.checkpoint import Checkpoint
 from tdt_deploy.model.network import TDTracker
 from tdt_deploy.simulator.recordings import simulate_frames
 from tdt_deploy.spec import Progress, Representation
@@ -24,7 +28,9 @@ from tdt_deploy.training.fast import DTYPES, FastForm, native_precision
 
 WINDOW = spec.DEFAULT_WINDOW
 _AGREE_PX = 3
-_PEAK_BINS = 3
+HELD_OUT_EVERY = 8
+_MOST_JUDGED_FRAMES = 6_000
+_TEACHER_S_A_FRAME, _TEACHER_START_S = 0.0015, 30  # at most 15% of the minutes, past a head start
 _EYE_FRAMES = 120
 _EYE_SEED = 1_000  # not one that export's check, the demo or the bundled weights use
 
@@ -48,6 +54,7 @@ def sample_clips(
 
 class Teacher:
     def __init__(self, network: TDTracker, device: torch.device) -> None:
+        self.spent_s = 0.0
         self._form, self._device = (
             FastForm(network, DTYPES[native_precision(device)]).to(device).eval(),
             device,
@@ -56,17 +63,60 @@ class Teacher:
     @torch.inference_mode()
     def targets(self, frames: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Its positions between the bins. A label is averaged in where the two agree, and wins where not."""
-        filled = frames[np.arange(WINDOW).clip(max=len(frames) - 1)]
+        start, filled = time.monotonic(), frames[np.arange(WINDOW).clip(max=len(frames) - 1)]
         logits = self._form(torch.from_numpy(filled)[None].to(self._device))
         xy = np.stack([_peak_mean(head[0, : len(frames)]).cpu().numpy() for head in logits], 1)
+        self.spent_s += time.monotonic() - start
         agreed = np.linalg.norm(xy - labels, axis=1, keepdims=True) < _AGREE_PX
         return np.where(np.isnan(labels), xy, np.where(agreed, (xy + labels) / 2, labels))
 
 
 def _peak_mean(logits: torch.Tensor) -> torch.Tensor:
     bins = torch.arange(logits.shape[-1], device=logits.device)
-    far = (bins - logits.argmax(-1, keepdim=True)).abs() > _PEAK_BINS
+    far = (bins - logits.argmax(-1, keepdim=True)).abs() > spec.PEAK_BINS
     return (logits.masked_fill(far, -math.inf).softmax(-1) * bins).sum(-1)
+
+
+def real_clips(
+    folder: Path,
+    checkpoint: Checkpoint,
+    recordings: Sequence[Recording],
+    held_out: Sequence[Recording],
+    frames: int,
+    device: torch.device,
+    progress: Progress,
+) -> tuple[list[Cached], list[Cached]]:
+    """Those to learn from, with the teacher's positions, and those to judge on, with their labels."""
+    representation = checkpoint.network.variant.representation
+    frames = frames if held_out else max(frames, 3 * WINDOW * len(recordings))  # each has a third to spare
+    teacher = Teacher(copy.deepcopy(checkpoint.network), device)
+
+    def clips(source: Sequence[Recording], count: int, judged: bool) -> Iterator[Clip]:
+        passed = 0
+        for done, each in enumerate(sample_clips(source, count, representation)):
+            progress("Reading" if judged else "Asking the teacher", done, len(source))
+            for number, (clip, labels) in enumerate(each):
+                if not held_out and judged != (number % HELD_OUT_EVERY == 2):
+                    continue
+                passed += len(clip)
+                # A slow teacher sees clips from all over the data. Of the others, only labels can teach.
+                if not judged and teacher.spent_s < _TEACHER_START_S + _TEACHER_S_A_FRAME * passed:
+                    yield clip, teacher.targets(clip, labels)
+                elif judged or not np.isnan(labels).all():
+                    yield clip, labels
+
+    # The two appear together, so that a run with other minutes cannot judge on what it has learnt.
+    both = folder / "clips"
+    if not both.exists():
+        with atomic_path(both) as scratch:
+            store_clips(scratch / "learn", clips(recordings, frames, False), representation)
+            source, count = (held_out, _MOST_JUDGED_FRAMES) if held_out else (recordings, frames)
+            if not store_clips(scratch / "judge", clips(source, count, True), representation):
+                raise BadInput(
+                    "No recording is over 2 s, so no part can be held out to judge on. Give --val."
+                )
+    learn, judged = (store_clips(both / name, (), representation) for name in ("learn", "judge"))
+    return learn, judged
 
 
 def simulated_clips(frames: int, representation: Representation, progress: Progress) -> Iterator[Clip]:
@@ -76,7 +126,7 @@ def simulated_clips(frames: int, representation: Representation, progress: Progr
         for first in eyes[:: 4 * workers]:  # a few at a time, so that memory stays flat
             progress("Simulating eyes", first, len(eyes))
             yield from pool.map(
-                lambda index: simulate_frames(_EYE_SEED, index, _EYE_FRAMES, representation),
+                lambda index: simulate_frames(_EYE_SEED, index, _EYE_FRAMES, representation, index % 2 == 1),
                 eyes[first:][: 4 * workers],
             )
 

@@ -37,6 +37,10 @@ class FastForm(nn.Module):
 
     def forward(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """As `TDTracker.forward`."""
+        return self.logits(self.convolve(frames))
+
+    def convolve(self, frames: Tensor) -> Tensor:
+        """As `TDTracker.convolve`."""
         # Time joins the batch, because only the 2-D norms and pools have fast channels-last kernels.
         x = frames.flatten(0, 1).to(self.dtype, memory_format=torch.channels_last)
         # Whole codes are exact in 16 bits, so their scale goes into the first weights.
@@ -45,14 +49,16 @@ class FastForm(nn.Module):
             x, scale = self._block(block, x, scale, window=frames.shape[1]).relu_(), 1
             if block.layer.pool > 1:
                 x = F.avg_pool2d(x, block.layer.pool)
-        maps = x.to(torch.float32, memory_format=torch.contiguous_format).unflatten(0, frames.shape[:2])
+        return x.to(torch.float32, memory_format=torch.contiguous_format).unflatten(0, frames.shape[:2])
+
+    def logits(self, maps: Tensor) -> tuple[Tensor, Tensor]:
         features = self.network.features(maps)
         if not (self.training and self.network.architecture.causal):
             return self.network.logits(features)
         # Windows run on into one another, so that it learns to recover from an old and wrong state.
-        streams = len(frames) // math.gcd(len(frames), _JOINED_WINDOWS)
+        streams = len(maps) // math.gcd(len(maps), _JOINED_WINDOWS)
         logits_x, logits_y = self.network.logits(features.reshape(streams, -1, features.shape[-1]))
-        return logits_x.reshape(*frames.shape[:2], -1), logits_y.reshape(*frames.shape[:2], -1)
+        return logits_x.reshape(*maps.shape[:2], -1), logits_y.reshape(*maps.shape[:2], -1)
 
     def _block(self, block: ConvBlock, x: Tensor, scale: float, window: int) -> Tensor:
         """One convolution and its batch norm, over (B × T, C, H, W)."""

@@ -121,7 +121,7 @@ def fit(
         world.wait()  # nothing is saved until every process has looked at the folder
 
         log(
-            f"Training ({network.variant}) on {len(set(training))} recordings, "
+            f"Training ({network.variant}) on "
             f"{sum(map(len, set(training))):,} frames: {history.steps:,} steps from a learning rate of "
             f"{history.learning_rate:g}, in {stepper.precision} on {world.device.type}"
             + (f", in {world.processes} processes" if world.processes > 1 else "")
@@ -131,7 +131,9 @@ def fit(
             _take_steps(stepper, phases, held_out, history, folder, world, progress, log)
         except (MemoryError, RuntimeError) as error:
             where = f", in another folder and with --init {folder.last}" if folder.last.exists() else ""
-            if shortage := out_of_memory(error, f"Train with a smaller --batch{where}."):
+            if shortage := out_of_memory(
+                error, f"Use a smaller batch, in the recipe or as train --batch{where}."
+            ):
                 raise shortage from error
             raise
         world.wait()
@@ -220,7 +222,7 @@ def _diverged(history: History, folder: RunFolder) -> CheckFailed:
     kept = f" {folder.last} is the last good checkpoint." if folder.last.exists() else ""
     return CheckFailed(
         f"Training diverged at step {history.step}: the loss or the weights are not finite.{kept} "
-        f"Start a new run with a --learning-rate below {history.learning_rate:g}."
+        f"Start again with a rate below {history.learning_rate:g}: in the recipe, or train --learning-rate."
     )
 
 

@@ -55,6 +55,7 @@ class Recipe(CheckpointOptions):
     smooth_heads: bool = (
         False  # start each head as bumps over its bins, so that it knows which are neighbours
     )
+    map_loss: Annotated[float, Meta(ge=0, le=100)] = 0  # the weight of `loss.MapLoss`
     optimizer: Literal["adamw", "muon"] = "adamw"
     learning_rate: Rate = 2e-3
     init_learning_rate: Rate = 2e-4  # takes its place where a run starts from trained weights

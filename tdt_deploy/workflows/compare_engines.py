@@ -20,7 +20,7 @@ from tdt_deploy.measure.scoring import Truths
 from tdt_deploy.measure.timing import Turn, samples_of
 from tdt_deploy.measure.verdict import (
     FEWEST_PROCESSES,
-    Answers,
+    AnswerVerdict,
     Finding,
     Side,
     Tolerance,
@@ -117,7 +117,7 @@ def _judge_answers(
     truths: Truths | None,
     max_loss_px: float,
     progress: Progress,
-) -> Answers:
+) -> AnswerVerdict:
     if truths and truths.labelled:
         base, new = (truths.score(process.track(truths.data, progress)) for process in pair)
         assert base and new

@@ -11,13 +11,12 @@ from tdt_deploy.errors import BadInput, Unavailable
 from tdt_deploy.files import PathLike, write_atomic
 from tdt_deploy.measure.results import Results
 from tdt_deploy.model.checkpoint import load_checkpoint
-from tdt_deploy.model.checkpoint_file import DEMO_NAME
 from tdt_deploy.outputs import check_folder
 from tdt_deploy.report.picture import track_picture
 from tdt_deploy.runners.gpu import find_gpu
 from tdt_deploy.runners.open import cpu_runtimes
 from tdt_deploy.simulator.recordings import simulate
-from tdt_deploy.spec import PAPER_GPU_ARCH, Progress, no_progress
+from tdt_deploy.spec import DEMO_LIVE_NAME, DEMO_NAME, PAPER_GPU_ARCH, Progress, no_progress
 from tdt_deploy.tracking.tracker import Tracker
 from tdt_deploy.workflows.bench import bench
 from tdt_deploy.workflows.calibrate import calibrate
@@ -61,6 +60,14 @@ def demo(output: PathLike, progress: Progress = no_progress) -> Demo:
     engines = [make("fp32.onnx"), int8 := make("int8.onnx", precision="int8")]
     for runtime in cpu_runtimes()[1:]:
         engines.append(make(f"int8-{runtime}.onnx", precision="int8", runtime=runtime))
+    live = export(
+        DEMO_LIVE_NAME,
+        folder / "live.onnx",
+        recipe="live",
+        calib=folder / "calibration-eyes",
+        progress=progress,
+    )
+    files.append((live.paths[0], "a live step of a causal student, which is another network, in int8"))
     notes = []
     try:
         has_gpu = not isinstance(find_gpu(), str)
@@ -75,7 +82,7 @@ def demo(output: PathLike, progress: Progress = no_progress) -> Demo:
 
     test = folder / "test-eyes"
     results = bench(
-        [DEMO_NAME, *engines],
+        [DEMO_NAME, *engines, *live.paths],
         data=test,
         seconds=1.5,
         processes=1,

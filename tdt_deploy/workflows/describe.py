@@ -10,7 +10,7 @@ from tdt_deploy.files import PathLike, sha256
 from tdt_deploy.manifest import Calibration, Manifest, read_graph, read_plan
 from tdt_deploy.runners.open import kind_of
 from tdt_deploy.runners.signature import graph_tensors
-from tdt_deploy.spec import FILTER_WINDOW, CheckpointOptions
+from tdt_deploy.spec import BUNDLED_NAMES, FILTER_WINDOW, CheckpointOptions
 from tdt_deploy.workflows.describe_data import recording_rows
 
 Rows = list[tuple[str, str]]
@@ -19,7 +19,7 @@ Rows = list[tuple[str, str]]
 def describe_file(file: Data, options: CheckpointOptions) -> Rows:
     """Needs no GPU, and torch only for a checkpoint."""
     name, path = file.path, Path(file.path)
-    if (path.is_dir() and name != "demo") or path.suffix.lower() in READERS:
+    if (path.is_dir() and name not in BUNDLED_NAMES) or path.suffix.lower() in READERS:
         return recording_rows(file)
     if path.suffix.lower() == ".json":
         return _ranges_rows(path)

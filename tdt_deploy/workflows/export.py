@@ -22,7 +22,7 @@ from tdt_deploy.model.checkpoint_file import checkpoint_path
 from tdt_deploy.outputs import check_artifact, check_file_name, check_folder
 from tdt_deploy.runners.open import kind_of, open_graph_file, require_runtime
 from tdt_deploy.runtimes import DEFAULT_RUNTIME, RUNTIMES, Runtime
-from tdt_deploy.spec import Progress, Representation, frame_dtype, frame_shape, no_progress
+from tdt_deploy.spec import SIMULATED, Progress, Representation, frame_dtype, frame_shape, no_progress
 from tdt_deploy.workflows import serving
 from tdt_deploy.workflows.artifact import Converter
 from tdt_deploy.workflows.calibrate import calibrate_on
@@ -30,7 +30,6 @@ from tdt_deploy.workflows.export_check import (
     FLOAT_FRAMES,
     INT8_FRAMES,
     LIVE_FRAMES,
-    SIMULATED,
     Reference,
     Sample,
 )

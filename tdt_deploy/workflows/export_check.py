@@ -19,10 +19,9 @@ from tdt_deploy.model.live import LIVE_LOGITS, clip_features
 from tdt_deploy.model.network import TDTracker
 from tdt_deploy.runners.base import Runner
 from tdt_deploy.simulator.recordings import simulate_frames
-from tdt_deploy.spec import Progress, Representation
+from tdt_deploy.spec import SIMULATED, Progress, Representation
 from tdt_deploy.tracking.tracker import fill_windows
 
-SIMULATED = "simulated eyes"
 INT8_FRAMES, FLOAT_FRAMES, LIVE_FRAMES = 1_200, 300, 400
 _EYE_FRAMES = 100
 _TRACKED_PX, _FEWEST_TRACKED = 5, 200

@@ -23,6 +23,7 @@ from tdt_deploy.workflows.artifact import Converter
 from tdt_deploy.workflows.export_options import ExportOptions
 
 _MOST_CLIPS = 40
+_SETTLING_FRAMES = 25  # of a live clip, which are not scored: a real stream starts once, not every second
 _TIMING_S = 0.5
 
 
@@ -46,7 +47,7 @@ def judge(
     """A causal student is held against its teacher's live form, at the same lookahead."""
     sides, clips, names = (teacher, student), spread(unseen, _MOST_CLIPS), cpu_runtimes()
     network, frames = student.network.architecture, seen[0].window(0, DEFAULT_WINDOW)[0]
-    shape = ExportOptions(runtime=names[0], live=network.causal, lookahead=network.lookahead)
+    scored = [slice(min(_SETTLING_FRAMES, len(clip) // 2) if network.causal else 0, None) for clip in clips]
     with tempfile.TemporaryDirectory(prefix="tdt-deploy-") as folder, ExitStack() as stack:
 
         def opened(converter: Converter, options: ExportOptions) -> Runner:
@@ -57,6 +58,8 @@ def judge(
         xy, calls = [], {}
         for index, side in enumerate(sides):
             weights = side.network.weights()
+            late = None if weights.architecture.causal else network.lookahead  # a causal one has its own
+            shape = ExportOptions(runtime=names[0], live=network.causal, lookahead=late)
             # Ranges from one window are enough: they do not change the time.
             ranges = measure_ranges(weights, side.origin, [frames], "resting")
             converter = Converter(str(index), weights, side.origin, ranges)
@@ -64,12 +67,12 @@ def judge(
             for done, clip in enumerate(clips, index * len(clips)):
                 progress("Judging", done, 2 * len(clips))
                 found.append(_positions(exact, clip))
-            xy.append(np.concatenate(found))
+            xy.append(np.concatenate([own[part] for own, part in zip(found, scored, strict=True)]))
             for name in names:
                 runner = opened(converter, replace(shape, precision="int8", runtime=name))
                 calls[index, name] = partial(runner.run, frames[None, : runner.window])
         timed = time_calls(calls, _TIMING_S, progress)
-    truth_xy = np.concatenate([clip.xy for clip in clips])
+    truth_xy = np.concatenate([clip.xy[part] for clip, part in zip(clips, scored, strict=True)])
     first, second = (
         Judged(
             len(truth_xy),

@@ -46,7 +46,7 @@ def test_a_gate_that_cannot_run_fails(gate):
     ],
 )
 def test_only_pass_and_inconclusive_get_through(gate, monkeypatch, verdict, budget_met, apart, code):
-    verdicts, met = iter([verdict, "pass", "pass", "pass"]), iter(budget_met)
+    verdicts, met = iter([verdict] + ["pass"] * 9), iter(budget_met)
 
     def compare(base, new, **options):
         sides = Side("base", package=str(base if apart else new)), Side("new", package=str(new))

@@ -36,6 +36,10 @@ def test_several_threads_under_steady_load_give_no_ratio():
     assert log_ratio([turns(10, [0.4] * 8), turns(10, [0.6] * 7 + [0])]) is None
 
 
+def test_an_engine_that_fits_beside_the_load_is_not_set_against_one_that_does_not():
+    assert log_ratio([turns(10, [0.5] * 8), turns(18, [0] * 8, running=1)]) is None
+
+
 def test_an_engine_that_hinders_itself_gets_no_allowance():
     assert ratio(turns(10, [0] * 8), turns(10, [0.5] * 8)) == pytest.approx(2)
 
@@ -52,7 +56,7 @@ def test_sleep_is_not_shared_among_threads():
     assert ratio(turns(20, [0] * 3, running=1), [sleeper] * 3, threads=2) == pytest.approx(1.15)
 
 
-@pytest.mark.parametrize(("new", "factor"), [(1, 2), (1.8, 1), (4, 0.5)])
+@pytest.mark.parametrize(("new", "factor"), [(1, 2), (1.8, 1), (4, 1)])
 def test_lost_threads_count_as_time(new, factor):
     busy = busy_threads([turns(10, [0.5] * 3), turns(10, [0.1] * 3, running=new)])
     assert math.exp(log_lost_threads(*busy)) == pytest.approx(factor)

@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -82,3 +83,26 @@ def test_the_cache_holds_the_frames_and_is_not_used_for_other_options_or_a_chang
     assert place(Data(data.path, crop=(0, 0, 480, 360))).path != first.path
     os.utime(recording.path, (1, 1))
     assert place(data).path != first.path
+
+
+@given(st.integers(0, 2**32))
+def test_a_pause_has_no_events_and_its_label_stands_still(seed):
+    frames = np.arange(1, 21, dtype=np.uint8)[:, None, None, None] * np.ones((2, 60, 80), np.uint8)
+    xy = np.arange(1.0, 21)[:, None].repeat(2, 1)
+    paused, labels = augment(frames, xy, replace(NONE, pause=0.999999), np.random.default_rng(seed))
+    numbers = paused[:, 0, 0, 0]
+    assert numbers[numbers > 0].tolist() == list(range(1, np.count_nonzero(numbers) + 1))
+    assert (labels[numbers > 0, 0] == numbers[numbers > 0]).all()
+    assert (labels[numbers == 0, 0] == np.maximum.accumulate(numbers)[numbers == 0] + 1).all()
+
+
+@pytest.mark.parametrize(("dtype", "most"), [(np.uint8, 15), (np.float32, 1)])
+def test_noise_adds_events_to_half_of_the_windows_and_moves_no_label(dtype, most):
+    frames, xy = np.zeros((5, 2, 60, 80), dtype), np.full((5, 2), 9.0)
+    noisy = [
+        augment(frames, xy, replace(NONE, noise=0.02), np.random.default_rng(seed)) for seed in range(40)
+    ]
+    assert 10 < sum(cells.any() for cells, _ in noisy) < 30 and not frames.any()
+    assert all(
+        (labels == xy).all() and cells.max() <= most and (cells > 0).mean() < 0.025 for cells, labels in noisy
+    )

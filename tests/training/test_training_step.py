@@ -6,11 +6,12 @@ import pytest
 import torch
 from scipy import special, stats
 
+from tdt_deploy.architecture import Architecture, Conv
 from tdt_deploy.model.probe import probe_frames
 from tdt_deploy.model.seeded import SMALL, seeded_network
 from tdt_deploy.spec import Variant
 from tdt_deploy.training.fast import FastForm, native_precision
-from tdt_deploy.training.loss import heatmap_loss
+from tdt_deploy.training.loss import MapLoss, heatmap_loss
 from tdt_deploy.training.muon import Muon
 from tdt_deploy.training.recipe import Phase, Recipe
 from tdt_deploy.training.step import Stepper, learning_rate
@@ -126,3 +127,13 @@ def test_muon_takes_pytorchs_steps_and_resumes_from_its_state(shape, dtype):
         reference.step()
         ours.step()
     assert (resumed.flatten(1) - flat).norm() < 0.03 * (flat - start.flatten(1)).norm()
+
+
+def test_the_map_loss_is_least_where_a_cells_channel_points():
+    """Channel 6 of the cell in row 2 and column 3 stands for its bin in row 1 and column 2."""
+    loss, maps = MapLoss(Architecture((Conv(16, (1, 12, 12), 12),))), torch.zeros(1, 1, 16, 5, 6)
+    loss.weight.data[:, :, 0, 0], maps[0, 0, 6, 2, 3] = torch.eye(16), 5
+    near = [(x + 0.5, y + 0.5) for x in range(34, 52) for y in range(20, 38)]
+    assert min(near, key=lambda place: loss(maps, torch.tensor([[place]])).item()) == (43.5, 28.5)
+    assert loss(maps, torch.full((1, 1, 2), torch.nan)) == 0
+    assert loss(0 * maps, torch.tensor([[near[0]]])).item() == pytest.approx(np.log(20 * 24))

@@ -9,6 +9,7 @@ from tdt_deploy import BadInput, Data, Tracker, compress, export, load_recipe, s
 from tdt_deploy.architecture import paper_network
 from tdt_deploy.metrics import accuracy
 from tdt_deploy.model.checkpoint import load_checkpoint
+from tdt_deploy.model.probe import probe_frames
 from tdt_deploy.simulator.recordings import simulate_frames
 from tdt_deploy.training import distil, loop
 from tdt_deploy.workflows import compress as compressing
@@ -16,6 +17,7 @@ from tdt_deploy.workflows import judge_student
 
 RECIPE = """learning_rate = 1e-2
 smooth_heads = true
+map_loss = 1
 feature_dropout = 0
 head_dropout = 0
 precision = "fp32"
@@ -34,7 +36,7 @@ def data(tmp_path_factory):
 @pytest.fixture
 def quick(tmp_path, monkeypatch):
     """A toy student, whose steps are the recipe's and not the clock's."""
-    monkeypatch.setattr(compressing, "_fitted", lambda recipe, *_: recipe)
+    monkeypatch.setattr(compressing, "fit_to_time", lambda recipe, *_: recipe)
     monkeypatch.setattr(judge_student, "_TIMING_S", 0.01)
     (tmp_path / "toy.toml").write_text(RECIPE)
     return {"size": tmp_path / "toy.toml", "minutes": 0.1}
@@ -52,6 +54,8 @@ def test_a_run_that_loses_too_much_is_kept_and_more_minutes_extend_it(
     assert json.loads((run / "round-2" / "history.json").read_text())["fine_tuning"]
     with pytest.raises(BadInput, match="another teacher, student or data"):
         compress(small_checkpoint, data / "1_1", output, **quick)
+    assert "a run of 0.2 minutes" in cli(*command, "--minutes", 0.1, code=2).output
+    assert "another teacher, student or data" in cli(*command, "--crop", "320x240+0+0", code=2).output
     assert "loss" not in cli(*command, "--minutes", 0.2, "--max-loss", 99).output  # no step is left to take
     assert not run.exists() and load_checkpoint(output).network.architecture.features == 128
 
@@ -74,16 +78,62 @@ def test_it_resumes_to_the_same_student(tmp_path, small_checkpoint, data, quick,
     torch.testing.assert_close(a, b, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("lookahead", [0, 2])
+def test_a_live_student_is_causal_and_is_judged_as_a_step(tmp_path, small_checkpoint, data, quick, lookahead):
+    teacher = "demo-live" if lookahead else small_checkpoint  # one that cannot look as far ahead
+    quick["size"].write_text(RECIPE.replace("[1, 9, 9]", "[3, 9, 9]"))
+    done = compress(
+        teacher,
+        data,
+        tmp_path / "a.safetensors",
+        live=True,
+        lookahead=lookahead,
+        max_loss=99,
+        **quick,
+    )
+    network, frames = load_checkpoint(done.path).network, torch.tensor(probe_frames(12))[None]
+    changed = torch.cat([frames[:, :8], frames[:, 8:].flip(-1)], 1)
+    with torch.no_grad():
+        differs = (network(frames)[0] - network(changed)[0]).abs().amax((0, 2)) > 1e-5
+    assert done.live and differs.tolist().index(True) == 8 - lookahead
+    live = export(done.path, tmp_path / "a.onnx", live=True, max_drift=9).manifest.live
+    assert (live.form, live.lookahead) == ("causal", lookahead)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"), [("--lookahead 1", "Add --live"), ("--live --lookahead 11", "0 to 10")]
+)
+def test_a_lookahead_is_checked_at_once(tmp_path, cli, data, flags, words):
+    command = ["compress", "demo", "--data", data, "-o", tmp_path / "a.safetensors", *flags.split()]
+    assert words in cli(*command, code=2).output
+
+
+def test_a_refusal_for_short_recordings_leaves_no_run_in_the_way(tmp_path, small_checkpoint, quick):
+    short, output = write_dataset(tmp_path / "short", frames=100), tmp_path / "a.safetensors"
+    with pytest.raises(BadInput, match="Give --val"):
+        compress(small_checkpoint, short, output, **quick)
+    assert compress(small_checkpoint, short, output, validation=short / "1_1", max_loss=99, **quick).passed
+
+
 def test_it_judges_on_frames_that_it_did_not_learn(tmp_path, small_checkpoint, data):
     recordings, teacher = Data(data).recordings(), load_checkpoint(small_checkpoint)
-    parts = compressing._real_clips(
-        tmp_path, teacher, recordings, [], 600, torch.device("cpu"), lambda *_: None
-    )
+    parts = distil.real_clips(tmp_path, teacher, recordings, [], 600, torch.device("cpu"), lambda *_: None)
     learnt, judged = (
         {frame.tobytes() for clip in part for frame in clip.window(0, 100)[0]} for part in parts
     )
     assert (len(learnt), len(judged)) == (400, 200) and not learnt & judged
     np.testing.assert_allclose(parts[1][0].xy, pupil_path(300)[200:] / 8)
+
+
+@pytest.mark.parametrize(("labels", "clips"), [({}, 4), ({"labels": None}, 1)])
+def test_a_slow_teacher_leaves_clips_to_their_labels(tmp_path, small_checkpoint, monkeypatch, labels, clips):
+    monkeypatch.setattr(distil, "_TEACHER_START_S", 1e-9)
+    monkeypatch.setattr(distil, "_TEACHER_S_A_FRAME", 0)
+    recordings = Data(write_dataset(tmp_path / "data", frames=300, **labels)).recordings()
+    learnt, _ = distil.real_clips(
+        tmp_path, load_checkpoint(small_checkpoint), recordings, [], 600, torch.device("cpu"), lambda *_: None
+    )
+    assert len(learnt) == clips and all(np.isfinite(clip.xy).all() for clip in learnt)
 
 
 @pytest.mark.slow

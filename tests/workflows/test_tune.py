@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 from recordings import write_dataset
 
-from tdt_deploy import export
+from tdt_deploy import export, simulate
 from tdt_deploy.workflows import tune as tuning
 
 
@@ -41,6 +41,14 @@ def test_the_worst_layer_stays_in_float(tmp_path, small_checkpoint, monkeypatch)
     }
     assert int8 == {(): "loses more than 3 px", ("conv3_temporal",): ""}
     assert not tuned.reference.labelled and tuned.trials[0].loss.px <= 3
+
+
+def test_a_live_step_is_tuned_as_one(tmp_path, cli):
+    [eye] = simulate(tmp_path / "eye", 1, 1, seed=3)
+    cli("tune", "demo-live", "--data", eye, "-o", tmp_path / "a.onnx", "--live", "--seconds", 0.05)
+    again = export("demo-live", tmp_path / "b.onnx", recipe=tmp_path / "a.toml", calib=eye)
+    assert again.manifest.live.form == "causal"
+    assert (tmp_path / "b.onnx").read_bytes() == (tmp_path / "a.onnx").read_bytes()
 
 
 def test_an_engine_needs_a_gpu_to_be_tuned(tmp_path, cli, small_checkpoint, monkeypatch):
