@@ -24,7 +24,9 @@ def headline() -> dict:
     record = recorded("cpu")
     kinds = {
         "PyTorch, eager": lambda row: row["engine"].startswith("PyTorch"),
-        "Fastest stock path that keeps the answers": lambda row: stock(row) and row["drift px"] <= 0.25,
+        "Fastest stock path in float": lambda row: (
+            stock(row) and not re.search("int8|quantize", row["engine"])
+        ),
         "Fastest stock int8": lambda row: stock(row) and re.search("int8|quantize", row["engine"]),
         "**`export`, int8: the same answers**": lambda row: row["engine"].startswith("tdt-deploy"),
         "**`compress`, int8: a student**": lambda row: row["engine"].startswith("student small"),

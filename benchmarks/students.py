@@ -1,7 +1,8 @@
 """A teacher and its students in int8, side by side: time, error, and `track` on ten minutes of events.
 
 Each runs on the CPU runtime that is the fastest for it. Windows get two threads. A live tick gets one, and
-goes from events to a post-processed position. The long recording repeats the first of --data.
+goes from events to a post-processed position. The long recording repeats the first of --data. The teacher
+tracks it only in windows, which is by far its faster form.
 """
 
 import subprocess
@@ -63,7 +64,7 @@ def side_by_side(setup: Setup, checkpoints: list[str], live: bool, recording: Pa
                 "speed-up": round(teacher_ms / best.latency_ms.p50, 1),
                 "fp32 error px": round(exact.accuracy.mean_px, 2),
                 "int8 error px": round(best.accuracy.mean_px, 2),
-                "track s": round(track_s(best.engine, recording), 1),
+                "track s": None if live and not index else round(track_s(best.engine, recording), 1),
             }
         )
     return rows

@@ -14,12 +14,12 @@ import onnx
 import pytest
 from graphs import converter_of
 
-from tdt_deploy import BadInput, CheckFailed, Unavailable, export
+from tdt_deploy import BadInput, CheckFailed, Unavailable, export, load_recipe
 from tdt_deploy.convert.engine import Builder, check_builder
 from tdt_deploy.manifest import Form, read_plan, sidecar_path
 from tdt_deploy.model.checkpoint import load_checkpoint, save_checkpoint
 from tdt_deploy.model.probe import probe_frames
-from tdt_deploy.model.seeded import SMALL, seeded_network
+from tdt_deploy.model.seeded import SMALL, seeded, seeded_network
 from tdt_deploy.runners.open import open_runner
 from tdt_deploy.spec import Variant
 from tdt_deploy.workflows import build as building
@@ -28,6 +28,7 @@ from tdt_deploy.workflows.build import build
 from tdt_deploy.workflows.export_options import ExportOptions
 
 CONVS = [f"conv{stage}_{kind}" for stage in (1, 2, 3) for kind in ("spatial", "temporal")]
+STUDENT = Path(__file__).parents[2] / "students" / "small.toml"
 PRECISIONS = ("fp32", "fp16", "int8")
 FORMS = list(itertools.product(("3d", "2d"), ("log", "loop"), ("operator", "unrolled")))
 
@@ -74,6 +75,18 @@ def builder_version(request, monkeypatch):
         )
     monkeypatch.syspath_prepend(folder)
     return re.search(r"tensorrt-rtx>=([\d.]+)", (Path(__file__).parents[2] / "pyproject.toml").read_text())[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("live", [False, True])
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_a_student_builds(tmp_path, builder_version, precision, live):
+    if precision == "int8" and builder_version.startswith("1.4"):
+        pytest.skip("int8 needs TensorRT-RTX 1.7")
+    network = load_checkpoint("demo-live").network if live else seeded(load_recipe(STUDENT).architecture)
+    save_checkpoint(network, tmp_path / "a.pth")
+    built = built_precisions(tmp_path / "a.pth", tmp_path, precision=precision, live=live)
+    assert built == dict.fromkeys(network.architecture.conv_names, precision)
 
 
 def rejecting(monkeypatch, is_rejected):
