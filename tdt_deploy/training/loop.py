@@ -45,6 +45,7 @@ class Dataset:
     held_out: Sequence[Cached]
     identity: str  # a run resumes only on the same
     prepare: Callable[[World], None] = lambda world: None  # puts the frames on disk, once the run may start
+    unit: str = "recordings"
 
 
 def train(
@@ -121,7 +122,7 @@ def fit(
         world.wait()  # nothing is saved until every process has looked at the folder
 
         log(
-            f"Training ({network.variant}) on "
+            f"Training ({network.variant}) on {len(set(training))} {dataset.unit}, "
             f"{sum(map(len, set(training))):,} frames: {history.steps:,} steps from a learning rate of "
             f"{history.learning_rate:g}, in {stepper.precision} on {world.device.type}"
             + (f", in {world.processes} processes" if world.processes > 1 else "")

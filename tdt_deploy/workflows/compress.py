@@ -80,7 +80,7 @@ def compress(
         real, judged = real_clips(folder, teacher, recordings, held_out, _frames(minutes), place, progress)
         efforts, last = [one.minutes for one in run.rounds], None
         for number, effort in enumerate(dict.fromkeys([*efforts, minutes])):
-            dataset = Dataset(_with_eyes(real, folder, effort, progress), [], identity)
+            dataset = Dataset(_with_eyes(real, folder, effort, progress), [], identity, unit="clips")
             if number == len(run.rounds):
                 seconds = 60 * (minutes - max(efforts, default=0))
                 seconds = max(seconds - (time.monotonic() - started), seconds / 2)

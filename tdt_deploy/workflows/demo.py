@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -23,8 +24,8 @@ from tdt_deploy.workflows.calibrate import calibrate
 from tdt_deploy.workflows.export import export
 
 # The bundled weights have seen neither seed.
-_CALIBRATION_EYES = {"recordings": 5, "seconds": 3, "seed": 11}
-_TEST_EYES = {"recordings": 3, "seconds": 4, "seed": 12}
+_CALIBRATION_EYES: dict[str, Any] = {"recordings": 5, "seconds": 3, "seed": 11}
+_TEST_EYES: dict[str, Any] = {"recordings": 3, "seconds": 4, "seed": 12}
 
 
 @dataclass(frozen=True)
