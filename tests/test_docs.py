@@ -18,7 +18,7 @@ from tdt_deploy.simulator.recordings import simulate
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-# Other examples need what these two write, so they run first, and only once however many pages show them.
+# Other examples need what these two write, so they run first.
 INT8 = "--precision int8 --calib event_data --split train_files.txt"
 RUN_FIRST = [f"export best.pth -o {output} {INT8}".split() for output in ("tracker.onnx", "live.onnx --live")]
 
@@ -49,11 +49,17 @@ def workspace(tmp_path_factory, cli):
     return folder
 
 
+@pytest.fixture(scope="module")
+def ran():
+    """A command runs once, however many pages show it."""
+    return list(RUN_FIRST)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if re.search("```(sh|python)", text_of(p))], ids=lambda page: page.name
 )
-def test_examples_run(page, workspace, cli, shared, monkeypatch):
+def test_examples_run(page, workspace, ran, cli, shared, monkeypatch):
     import faery
 
     camera = shared / "data" / "cameras" / "sample.aedat4"
@@ -63,11 +69,14 @@ def test_examples_run(page, workspace, cli, shared, monkeypatch):
         if language == "python":
             exec(block, {})
         for command in commands_in(block):
+            if command in ran:
+                continue
             if command[0] == "compress":  # for seconds, so the bundled student then stands in for its own
-                cli(*command, "--minutes", 0.05, "--max-loss", 99)
+                cli(*command, "--minutes", 0.05, "--max-loss", 99, "--val-split", "val_files.txt")
                 shutil.copy(BUNDLED["demo-live"], command[command.index("-o") + 1])
-            elif command not in RUN_FIRST:
+            else:
                 cli(*command)
+            ran.append(command)
 
 
 @every_page

@@ -95,11 +95,15 @@ def test_float_layers_bring_int8_closer(tmp_path, network, runtime):
 def test_graphs_are_valid_and_do_not_grow_with_the_window(network, runtime, precision):
     short, long = (
         make_graph(network, runtime, precision=precision, window=n, scan="loop", gru="operator")
-        for n in (10, 1000)
+        for n in (10, 400)
     )
     onnx.checker.check_model(short, full_check=True)
     assert len(long.graph.node) == len(short.graph.node)
     assert long.ByteSize() < short.ByteSize() + 1000
+    # Past that it comes in pieces, which share the weights.
+    longest = make_graph(network, runtime, precision=precision, window=2000, scan="loop", gru="operator")
+    onnx.checker.check_model(longest)
+    assert longest.ByteSize() < short.ByteSize() + 100_000
 
 
 def test_onnx_runtime_runs_all_of_the_int8_convolutions_in_int8(tmp_path, network):
