@@ -128,7 +128,9 @@ def test_a_graph_still_builds(folder):
     ) == {"fp16"}
 
 
-def test_a_run_resumes_to_the_weights_that_it_would_have_had(folder):
+def test_a_run_resumes_to_the_weights_that_it_would_have_had(folder, monkeypatch):
+    # That release's Muon multiplied in bf16 on every CPU.
+    monkeypatch.setattr("tdt_deploy.training.step.native_precision", lambda device: "bf16")
     assert json.loads((folder / "half/history.json").read_text())["step"] == 2
     trained = train(folder / "eyes", folder / "half", load_recipe(folder / "recipe.toml"), resume=True)
     assert [report.step for report in trained.history.reports] == [1, 2, 3, 4]
