@@ -1,10 +1,9 @@
 """Runs the post-processing graph over one stream, beside an engine of any runtime."""
 
 import functools
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import onnxruntime as ort
 
 from tdt_deploy import spec
 from tdt_deploy.errors import BadInput
@@ -33,8 +32,10 @@ def check_choice(postprocess: object) -> None:
 
 
 @functools.cache
-def _session(representation: spec.Representation) -> ort.InferenceSession:
+def _session(representation: spec.Representation) -> Any:
     """It holds no state, so all streams and threads share it."""
+    import onnxruntime as ort  # late: the GPU suite times runners on machines that lack it
+
     settings = ort.SessionOptions()
     # More would not pay. Left to count the cores itself, it aborts on a Jetson that has some turned off.
     settings.intra_op_num_threads = 1
