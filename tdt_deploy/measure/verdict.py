@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy import stats
 
 from tdt_deploy.measure.counts import Counts
 from tdt_deploy.measure.results import Setup
@@ -114,8 +114,8 @@ def paired_ratio(log_ratios: Sequence[float]) -> Ratio:
     count, mean = len(log_ratios), float(np.mean(log_ratios))
     if count < FEWEST_PROCESSES:
         return Ratio(math.exp(mean), None, REPEATED_CONFIDENCE, count)
-    error = float(np.std(log_ratios, ddof=1)) / math.sqrt(count)
-    return _with_interval(mean, error, count - 1, REPEATED_CONFIDENCE, count)
+    low, high = stats.ttest_1samp(log_ratios, 0).confidence_interval(REPEATED_CONFIDENCE)
+    return Ratio(math.exp(mean), (math.exp(low), math.exp(high)), REPEATED_CONFIDENCE, count)
 
 
 def unpaired_ratio(base_ms: Sequence[float], new_ms: Sequence[float]) -> Ratio:
@@ -126,16 +126,8 @@ def unpaired_ratio(base_ms: Sequence[float], new_ms: Sequence[float]) -> Ratio:
         return Ratio(1.0, (1.0, 1.0), SINGLE_CONFIDENCE, count)
     if count < 2:
         return Ratio(math.exp(mean), None, SINGLE_CONFIDENCE, count)
-    sizes = np.array([len(base), len(new)])
-    variances = np.array([base.var(ddof=1), new.var(ddof=1)]) / sizes
-    freedom = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum() if variances.any() else 1
-    return _with_interval(mean, math.sqrt(variances.sum()), freedom, SINGLE_CONFIDENCE, count)
-
-
-def _with_interval(log_mean: float, error: float, freedom: float, confidence: float, count: int) -> Ratio:
-    half_width = stdtrit(freedom, (1 + confidence) / 2) * error
-    interval = math.exp(log_mean - half_width), math.exp(log_mean + half_width)
-    return Ratio(math.exp(log_mean), interval, confidence, count)
+    low, high = stats.ttest_ind(new, base, equal_var=False).confidence_interval(SINGLE_CONFIDENCE)
+    return Ratio(math.exp(mean), (math.exp(low), math.exp(high)), SINGLE_CONFIDENCE, count)
 
 
 def on_labelled(base_px: float, new_px: float, max_loss_px: float, name: str) -> AnswerVerdict:
