@@ -50,6 +50,7 @@ class Recipe(CheckpointOptions):
     representation: Representation | None = None  # binary_map, or that of the checkpoint to fine-tune
     widths: Widths = Widths()
     network: Architecture | None = None  # in place of the paper's layers at those widths
+    pretrained: Literal["demo", "demo-live"] | None = None  # a new network takes its first layers that fit
     feature_dropout: Share = 0.5
     head_dropout: Share = 0.5
     smooth_heads: bool = (

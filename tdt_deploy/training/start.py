@@ -12,7 +12,7 @@ from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike
 from tdt_deploy.model.authors import check_authors_layout
 from tdt_deploy.model.checkpoint import load_checkpoint
-from tdt_deploy.model.network import TDTracker
+from tdt_deploy.model.network import ConvBlock, TDTracker
 from tdt_deploy.training.recipe import Recipe
 
 _BUMP_HEIGHT, _BUMP_SIGMA_PX = 0.3, 4
@@ -31,6 +31,8 @@ def starting_network(recipe: Recipe, init: PathLike | None) -> tuple[TDTracker, 
         if recipe.smooth_heads:
             for head in (network.fc_1, network.fc_2):
                 _make_smooth(cast(nn.Linear, head[-1]))
+        if recipe.pretrained:
+            _copy_first_layers(network, load_checkpoint(recipe.pretrained).network)
     else:
         checkpoint = load_checkpoint(init, recipe)
         trained, notes = checkpoint.network, checkpoint.notes
@@ -50,6 +52,22 @@ def starting_network(recipe: Recipe, init: PathLike | None) -> tuple[TDTracker, 
         network.load_state_dict(trained.state_dict())
     _check_fit(network.architecture, recipe)
     return network, notes
+
+
+def _copy_first_layers(network: TDTracker, pretrained: TDTracker) -> None:
+    """A layer means nothing without those before it, so none is copied past the first that differs."""
+    if network.variant.representation != pretrained.variant.representation:
+        return
+    for own, theirs in zip(network.children(), pretrained.children(), strict=False):
+        if _form(own) != _form(theirs):
+            return
+        own.load_state_dict(theirs.state_dict())
+
+
+def _form(layer: nn.Module) -> object:
+    """Whether a convolution is causal does not count: that only shifts its frames, which is soon learnt."""
+    shapes = {key: value.shape for key, value in layer.state_dict().items()}
+    return (shapes, layer.layer.stride, layer.layer.pool) if isinstance(layer, ConvBlock) else shapes
 
 
 @torch.no_grad()

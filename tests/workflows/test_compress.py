@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ from tdt_deploy.model.checkpoint import load_checkpoint
 from tdt_deploy.model.probe import probe_frames
 from tdt_deploy.simulator.recordings import simulate_frames
 from tdt_deploy.training import distil, loop
+from tdt_deploy.training.start import starting_network
+from tdt_deploy.training.students import student_recipe
 from tdt_deploy.workflows import compress as compressing
 from tdt_deploy.workflows import judge_student
 
@@ -177,3 +180,26 @@ def test_another_checkpoint_is_never_replaced(tmp_path, cli, data, golden):
         "not a student"
         in cli("compress", "demo", "--data", data, "-o", tmp_path / "a.safetensors", code=2).output
     )
+
+
+@pytest.mark.parametrize(
+    ("live", "representation", "stride", "last"),
+    [
+        (True, "binary_map", 3, "fc_2"),
+        (False, "binary_map", 3, "layernorm"),
+        (True, "binary_map", 2, "conv1"),
+        (True, "event_frame", 3, None),
+    ],
+)
+def test_a_student_starts_from_the_bundled_layers_that_fit(live, representation, stride, last):
+    recipe = student_recipe("small", representation, live, 0)
+    first, second, *rest = recipe.network.convs
+    network = replace(recipe.network, convs=(first, replace(second, stride=stride), *rest))
+    own, bundled = starting_network(replace(recipe, network=network), None)[0], load_checkpoint("demo-live")
+    theirs = dict(bundled.network.named_children())
+    same = [
+        name
+        for name, layer in own.named_children()
+        if all(map(torch.equal, layer.parameters(), theirs[name].parameters()))
+    ]
+    assert same == (list(theirs)[: list(theirs).index(last) + 1] if last else [])
