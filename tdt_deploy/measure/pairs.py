@@ -6,15 +6,13 @@ engines must be timed on one thread.
 """
 
 import math
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from tdt_deploy.measure.timing import SHORTEST_TURN_S, Turn
+from tdt_deploy.measure.timing import FEWEST_ROUNDS, Turn
 
-FEWEST_TURNS = 3  # of each side
 _CALM_WAITING = 0.03
 _ONE_THREAD = 1.2  # busy ones
 _LOST_THREADS = 1.3  # under load, the count of busy threads is too rough to show less
@@ -22,14 +20,24 @@ _LOST_THREADS = 1.3  # under load, the count of busy threads is too rough to sho
 Sides = Sequence[Sequence[Turn]]  # BASE's turns, and NEW's of the same rounds
 
 
-def take_rounds(sides: Sequence[Callable[[float], Turn]], seconds: float) -> list[list[Turn]]:
-    turns: list[list[Turn]] = [[], []]
-    order, deadline = [0, 1], time.perf_counter() + seconds
-    while time.perf_counter() < deadline or len(turns[0]) < FEWEST_TURNS:
-        for index in order:
-            turns[index].append(sides[index](SHORTEST_TURN_S))
-        order.reverse()  # A B B A: a steady drift then favours neither
-    return turns
+class Ratios:
+    """NEW over BASE for each pair of processes, as logarithms."""
+
+    def __init__(self) -> None:
+        self.logs: list[float] = []
+        self.busy: tuple[float, float] | None = None  # once it is set, each pair must run on one thread
+
+    def add(self, sides: Sides) -> bool:
+        """False if load spoilt these turns, and has set `busy`."""
+        found = log_ratio(sides, max(self.busy[0], 1) if self.busy else 1)
+        if found is not None:
+            self.logs.append(found + (log_lost_threads(*self.busy) if self.busy else 0))
+        elif self.busy:  # it runs several threads even when asked for one
+            self.logs.append(log_ratio(unwatched(sides)) or 0)
+        else:
+            self.busy = busy_threads(sides)
+            return False
+        return True
 
 
 def log_ratio(sides: Sides, threads: float = 1) -> float | None:
@@ -47,7 +55,7 @@ def log_ratio(sides: Sides, threads: float = 1) -> float | None:
     ):
         # No neighbour hinders only one of two such engines: its threads are in each other's way.
         return log_ratio(unwatched(sides))
-    if counts.min() < FEWEST_TURNS:
+    if counts.min() < FEWEST_ROUNDS:
         return None
     base, new = (np.flatnonzero(np.isfinite(own)) for own in times_ms)
     apart = abs(base[:, None] - new)

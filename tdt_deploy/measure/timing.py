@@ -17,7 +17,7 @@ Clock = Callable[[], float]
 
 WARM_UP_S = 0.15
 SHORTEST_TURN_S = 0.03
-LONGEST_TURN_S = 0.5
+_LONGEST_TURN_S = 0.5
 FEWEST_ROUNDS = 3
 FEWEST_CALLS = 30  # for a median worth a headline
 _MOST_OVERTIME = 10  # times the seconds that were asked for
@@ -122,9 +122,10 @@ def _settle(engines: Sequence[Callable[[float], Turn]]) -> None:
         before = np.minimum(before, now)
 
 
-def interleave(
+def take_rounds(
     engines: Sequence[Callable[[float], Turn]],
     seconds: float,
+    longest_turn_s: float,
     progress: Callable[[float], None] = lambda share: None,
     clock: Clock = time.perf_counter,
 ) -> list[list[Turn]]:
@@ -132,7 +133,6 @@ def interleave(
 
     Each is a function from a turn's length to that turn. The result is indexed by engine, then by round.
     """
-    _settle(engines)
     turns: list[list[Turn]] = [[] for _ in engines]
     order = list(range(len(engines)))
     start, turn_s = clock(), SHORTEST_TURN_S
@@ -141,9 +141,20 @@ def interleave(
             turns[index].append(engines[index](turn_s))
         order.reverse()  # A B B A: a steady drift then favours neither
         slowest_s = max(min(own[-1].latency_ms) for own in turns) / 1e3
-        turn_s = min(max(slowest_s, SHORTEST_TURN_S), LONGEST_TURN_S)
+        turn_s = min(max(slowest_s, SHORTEST_TURN_S), longest_turn_s)
         progress(min((clock() - start) / seconds, 1))
     return turns
+
+
+def interleave(
+    engines: Sequence[Callable[[float], Turn]],
+    seconds: float,
+    progress: Callable[[float], None] = lambda share: None,
+    clock: Clock = time.perf_counter,
+) -> list[list[Turn]]:
+    """Rounds of engines that have settled, in which a fast one runs as long as the slowest one's call."""
+    _settle(engines)
+    return take_rounds(engines, seconds, _LONGEST_TURN_S, progress, clock)
 
 
 def catch_up(

@@ -14,10 +14,10 @@ from tdt_deploy.dataset import Data
 from tdt_deploy.files import PathLike
 from tdt_deploy.measure.answers import Pair, on_simulated, on_unlabelled
 from tdt_deploy.measure.counts import count_engine
-from tdt_deploy.measure.pairs import busy_threads, log_lost_threads, log_ratio, take_rounds, unwatched
+from tdt_deploy.measure.pairs import Ratios, unwatched
 from tdt_deploy.measure.process import EngineProcess, Loaded, load_engines
 from tdt_deploy.measure.scoring import Truths
-from tdt_deploy.measure.timing import Turn, samples_of
+from tdt_deploy.measure.timing import SHORTEST_TURN_S, WARM_UP_S, Turn, samples_of, take_rounds
 from tdt_deploy.measure.verdict import (
     FEWEST_PROCESSES,
     AnswerVerdict,
@@ -49,53 +49,51 @@ def compare_engines(
     seconds: float,
     progress: Progress,
 ) -> tuple[Finding, list[str]]:
-    sides = [Side(str(base)), Side(str(new))]
     samples_ms: tuple[list[float], list[float]] = ([], [])
-    log_ratios: list[float] = []
-    busy: tuple[float, float] | None = None  # set once load has forced the timing onto one thread
-    spent_s = 0.0
+    ratios, spent_s = Ratios(), 0.0
     for number in itertools.count(1):
         start = time.perf_counter()
         progress(f"Timing pair {number} of processes", spent_s, seconds)
         with ExitStack() as stack:
             pair = [stack.enter_context(EngineProcess(*side)) for side in ((base, base_python), (new, None))]
-            loaded = load_engines(pair, replace(options, threads=1) if busy else options, together=True)
+            asked = replace(options, threads=1) if ratios.busy else options
+            loaded = load_engines(pair, asked, together=True)
             if reason := other_shapes(*loaded):
-                return Finding("not comparable", reason, sides[0], sides[1]), []
+                return Finding("not comparable", reason, Side(str(base)), Side(str(new))), []
             step = -1 if number % 2 == 0 else 1  # neither side always goes first
             turns = _take_turns(pair[::step])[::step]
             spent_s += time.perf_counter() - start
-            if number == 1:
+            if not ratios.busy:  # the p50s are of the threads that were asked for
+                for own_ms, own in zip(samples_ms, turns, strict=True):
+                    own_ms.extend(samples_of(own))
+            if not ratios.add(turns):
+                continue
+            if len(ratios.logs) == 1:
                 sides = [_describe(process) for process in pair]
                 answers = _judge_answers(pair, loaded, truths, tolerance.max_loss_px, progress)
                 notes = _notes(pair, loaded, truths)
-        for index, own in enumerate(() if busy else turns):
-            samples_ms[index].extend(samples_of(own))
-            sides[index] = replace(sides[index], p50_ms=float(np.median(samples_ms[index])))
-        if (found := log_ratio(turns, max(busy[0], 1) if busy else 1)) is not None:
-            log_ratios.append(found + (log_lost_threads(*busy) if busy else 0))
-        elif not busy:
-            busy = busy_threads(turns)
-            notes.append(_load_note(busy))
-            continue
-        else:  # it runs several threads even when asked for one
-            log_ratios.append(log_ratio(unwatched(turns)) or 0)
-        ratio = paired_ratio(log_ratios)
-        advice = "Raise --seconds, or use a quieter machine."
-        finding = judge(sides[0], sides[1], ratio, tolerance.threshold, advice, answers)
-        decided = finding.verdict == "regression" or ratio.verdict(tolerance.threshold) == "pass"
-        if len(log_ratios) >= FEWEST_PROCESSES and (decided or spent_s * (1 + 1 / number) > seconds):
+        ratio = paired_ratio(ratios.logs)
+        decided = answers.verdict == "regression" or ratio.verdict(tolerance.threshold) != "inconclusive"
+        if len(ratios.logs) >= FEWEST_PROCESSES and (decided or spent_s * (1 + 1 / number) > seconds):
             break
-    return finding, notes + version_notes(sides[0].versions, sides[1].versions)
+    base_side, new_side = (
+        replace(side, p50_ms=float(np.median(ms))) for side, ms in zip(sides, samples_ms, strict=True)
+    )
+    advice = "Raise --seconds, or use a quieter machine."
+    if ratios.busy:
+        notes.append(_load_note(ratios.busy))
+    notes += version_notes(base_side.versions, new_side.versions)
+    return judge(base_side, new_side, ratio, tolerance.threshold, advice, answers), notes
 
 
 def _take_turns(pair: list[EngineProcess]) -> list[list[Turn]]:
     """Both sides are timed in the same way, even if one is of a release that cannot watch its threads."""
+    watched = all(process.installation.paired_turns for process in pair)
+    takers = [process.paired_turn if watched else process.turn for process in pair]
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda process: process.warm_up(None), pair))
-    if all(process.installation.paired_turns for process in pair):
-        return take_rounds([process.paired_turn for process in pair], PAIR_S)
-    return unwatched(take_rounds([process.turn for process in pair], PAIR_S))
+        list(pool.map(lambda take: take(WARM_UP_S), takers))
+    turns = take_rounds(takers, PAIR_S, SHORTEST_TURN_S)
+    return turns if watched else unwatched(turns)
 
 
 def _load_note(busy: tuple[float, float]) -> str:

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tdt_deploy.measure.load import Threads, ThreadWatch
-from tdt_deploy.measure.pairs import busy_threads, log_lost_threads, log_ratio
+from tdt_deploy.measure.pairs import Ratios, busy_threads, log_lost_threads, log_ratio
 from tdt_deploy.measure.timing import Turn
 
 
@@ -60,6 +60,14 @@ def test_sleep_is_not_shared_among_threads():
 def test_lost_threads_count_as_time(new, factor):
     busy = busy_threads([turns(10, [0.5] * 3), turns(10, [0.1] * 3, running=new)])
     assert math.exp(log_lost_threads(*busy)) == pytest.approx(factor)
+
+
+def test_after_a_spoilt_pair_the_rest_count_as_on_one_thread():
+    ratios = Ratios()
+    assert not ratios.add([turns(10, [0.5] * 8), turns(20, [0] * 8, running=1)])
+    assert ratios.busy == (2, 1) and not ratios.logs
+    assert ratios.add([turns(20, [0.2] * 3, running=1), turns(22, [0.2] * 3, running=1)])
+    assert ratios.logs == pytest.approx([math.log(2 * 1.1)])
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="needs Linux's scheduler statistics")  # noqa: PTH110
