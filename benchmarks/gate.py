@@ -20,6 +20,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from tdt_deploy import simulate, storage
 from tdt_deploy.cli.bench import show_results
 from tdt_deploy.errors import TdtError
@@ -27,13 +29,14 @@ from tdt_deploy.files import write_atomic
 from tdt_deploy.measure.results import Results
 from tdt_deploy.measure.verdict import Comparison
 from tdt_deploy.report.comparison import verdict_lines
+from tdt_deploy.simulator.recordings import simulate_frames
 from tdt_deploy.workflows.bench import bench
 from tdt_deploy.workflows.compare import compare
 
 HERE = Path(__file__).resolve().parent
 BUDGET = HERE / "gate_budget.toml"
 CHECKPOINT = "demo"
-EYES, OTHER_EYES = "eyes", "other-eyes"
+FRAMES, EYES = "calibration.npy", "eyes"
 GATED = [
     *(
         f"{runtime}-int8-{form}.onnx"
@@ -51,6 +54,7 @@ BUDGET_SHARE = 0.75
 # Both commits run this text, so it keeps to documented names.
 EXPORT = f"""
 import sys
+import numpy as np
 import torch
 from tdt_deploy import export
 
@@ -58,7 +62,7 @@ torch.set_num_threads(1)  # the two sides export at once
 for name in sys.argv[1:]:
     runtime, precision, form, *student = name.removesuffix(".onnx").split("-")
     export("demo-live" if student else "{CHECKPOINT}", name, precision=precision, runtime=runtime,
-           live=form == "live", calib="../{EYES}", max_drift=5)
+           live=form == "live", calib=np.load("../{FRAMES}"), max_drift=5)
 """
 
 
@@ -121,8 +125,8 @@ def gate(commit: str, folder: Path, record: bool) -> bool:
     base.mkdir()
     new.mkdir()
     base_python = install(commit, base)
-    simulate(folder / EYES, recordings=1, seconds=3)
-    simulate(folder / OTHER_EYES, recordings=2, seconds=1, seed=1)
+    np.save(folder / FRAMES, simulate_frames(0, 0, 300, "binary_map")[0])
+    simulate(folder / EYES, recordings=2, seconds=1, seed=1)
     with ThreadPoolExecutor() as pool:
         jobs = [
             pool.submit(run, base_python, "-Ec", EXPORT, *GATED, cwd=base),
@@ -134,7 +138,7 @@ def gate(commit: str, folder: Path, record: bool) -> bool:
     passed = True
     for name in GATED:
         effort = {"threads": 1 if "live" in name else THREADS, "seconds": COMPARISON_S}
-        scoring = {"data": folder / OTHER_EYES, "max_loss": MAX_LOSS_PX}
+        scoring = {"data": folder / EYES, "max_loss": MAX_LOSS_PX}
         comparison = compare(base / name, new / name, base_python=base_python, **effort, **scoring)
         print(f"{name}: {verdict_lines(comparison)[0]}", flush=True)
         passed &= comparison.verdict in ("pass", "inconclusive")

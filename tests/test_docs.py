@@ -64,6 +64,7 @@ def test_examples_run(page, workspace, ran, cli, shared, monkeypatch):
 
     camera = shared / "data" / "cameras" / "sample.aedat4"
     monkeypatch.setattr(faery, "events_stream_from_camera", lambda: faery.events_stream_from_file(camera))
+    monkeypatch.setattr("tdt_deploy.measure.session.FEWEST_CALLS", 1)  # no time is judged here
     monkeypatch.chdir(workspace)
     for language, block in re.findall(r"^```(sh|python)\n(.*?)^```", text_of(page), re.MULTILINE | re.DOTALL):
         if language == "python":
@@ -74,6 +75,8 @@ def test_examples_run(page, workspace, ran, cli, shared, monkeypatch):
             if command[0] == "compress":  # for seconds, so the bundled student then stands in for its own
                 cli(*command, "--minutes", 0.05, "--max-loss", 99, "--val-split", "val_files.txt")
                 shutil.copy(BUNDLED["demo-live"], command[command.index("-o") + 1])
+            elif command[0] == "tune":
+                cli(*command, "--window", 10, "--seconds", 0.1)
             else:
                 cli(*command)
             ran.append(command)
