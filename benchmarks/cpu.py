@@ -1,7 +1,7 @@
 """One window on two CPU threads: our exports beside eager PyTorch and the stock tools, in one run.
 
 Neither of PyTorch's exporters takes the network as it is, so the stock rows start from a copy whose adaptive
-pool is patched. NNCF's row appears if `nncf` is installed.
+pool is patched. The rows of NNCF, Olive and Polygraphy appear if those are installed.
 """
 
 import logging
@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import other_tools
 import torch
 from common import Row, Setup, run
 from onnxruntime import quantization
@@ -98,6 +99,16 @@ def stock_runners(setup: Setup, options: RunOptions) -> dict[str, Runner]:
 
         model = nncf.quantize(openvino.Core().read_model(fp32), nncf.Dataset(windows))
         runners["stock: OpenVINO with NNCF int8"] = StockOpenVino(model, setup.window)
+        if is_installed("olive"):
+            model = other_tools.olive_int8(patched, windows, "onnxruntime", setup.folder)
+            runners["stock: Olive int8, ONNX Runtime"] = open_runner(model, options)
+            unpatched = load_checkpoint(setup.checkpoint).network  # OpenVINO's converter takes it
+            model = other_tools.olive_int8(unpatched, windows, "openvino", setup.folder)
+            runners["stock: Olive int8, OpenVINO"] = StockOpenVino(model, setup.window)
+    if is_installed("polygraphy"):
+        runners["stock: Polygraphy, constants folded"] = open_runner(
+            other_tools.polygraphy_folded(fp32), options
+        )
     return runners
 
 

@@ -1,7 +1,8 @@
 """Time and peak memory of every command and Python entry point, on a small and a large input.
 
-One axis changes at a time. Each case is a fresh process, timed from its start to its exit, with the demo
-weights and simulated eyes. Memory is that process's own: `bench` and `compare` run engines in others.
+One axis changes at a time. Each case is a fresh process, timed from its start to its exit, on simulated
+eyes. Long data go through the bundled student, so that the network does not hide the rest. Memory is that
+process's own: `bench` and `compare` run engines in others.
 """
 
 import argparse
@@ -25,40 +26,49 @@ else:
     from tdt_deploy.cli import main
     main()
 """
-DATA = ["10s", "10min", "40x10s"]
+SIZES = {"10s": (1, 10), "5min": (1, 300), "30x10s": (30, 10), "32x1s": (32, 1)}
+DATA = ["10s", "5min", "30x10s"]
 INT8 = "export demo --precision int8 --calib ranges.json"
+STUDENT = "export demo-live --precision int8 --calib 10s --max-drift 1"
 LIVE = """python 'from tdt_deploy.tracking.replay import packets
 tracker = LiveTracker.open("live.onnx")
 for _, events in packets(Data("{}").recordings()[0]): tracker.push(events)'"""
 # The label, the command, and the values of the axis. The first is the small input.
 CASES = [
     ("--help", "--help", [""]),
-    ("simulate", "simulate -o {} --recordings {recordings} --seconds {seconds}", DATA),
-    ("inspect", "inspect demo", [""]),
+    ("simulate", "simulate -o {} --recordings {recordings} --seconds {seconds}", list(SIZES)),
+    ("inspect", "inspect {}", ["demo", *DATA]),
     ("doctor", "doctor", [""]),
     ("calibrate", "calibrate demo --data {} -o ranges.json", DATA),
-    ("export int8, calibrating", "export demo --precision int8 --calib {} -o int8.onnx", DATA),
     ("export int8, window", INT8 + " --window {} -o w{}.onnx", ["10", "1000"]),
     ("export int8, batch", INT8 + " --batch {} -o b{}.onnx", ["1", "16"]),
-    ("export live", INT8 + " --live -o live.onnx", [""]),
-    ("export for TensorRT, window", INT8 + " --runtime tensorrt --window {} -o t{}.onnx", ["10", "1000"]),
-    ("build, window", "build t{}.onnx -o t.engine --gpu-arch sm89", ["10", "1000"]),
-    ("track", "track {} --engine int8.onnx -o {}.csv", DATA),
-    ("track 40x10s, window", "track 40x10s --engine w{}.onnx -o other.csv", ["10", "1000"]),
-    ("track 40x10s, batch", "track 40x10s --engine b{}.onnx -o other.csv", ["16"]),
+    ("export for TensorRT", INT8 + " --runtime tensorrt -o tensorrt.onnx", [""]),
+    ("build", "build tensorrt.onnx -o int8.engine --gpu-arch sm89", [""]),
+    ("export a student", STUDENT + " -o student.onnx", [""]),
+    ("export a student, live", STUDENT + " --live -o live.onnx", [""]),
+    ("postprocess", "postprocess -o postprocess.onnx", [""]),
+    ("track 10s, window", "track 10s --engine w{}.onnx -o other.csv", ["10", "1000"]),
+    ("track 32x1s, batch", "track 32x1s --engine b{}.onnx -o other.csv", ["1", "16"]),
+    ("track, student", "track {} --engine student.onnx -o {}.csv", DATA),
+    ("track, live student", "track {} --engine live.onnx -o other.csv", DATA[:2]),
+    ("track 10s, video", "track 10s --engine student.onnx -o other.csv --video a.{}", ["mp4", "gif"]),
     ("score", "score {}.csv --truth {}", DATA),
-    ("bench", "bench --engine int8.onnx --data {} --html report.html", DATA),
-    ("compare", "compare int8.onnx b1.onnx --data {} --max-loss 1", DATA[:1]),
-    ("tune", "tune demo --data {} -o tuned.onnx", DATA[2:]),
+    ("bench, student", "bench --engine student.onnx --data {} --html report.html", DATA),
+    ("compare, student", "compare student.onnx student.onnx --data {} --threshold 50%", DATA[::2]),
+    ("tune, student", "tune demo-live --data {} -o tuned.onnx --max-drift 1", DATA[2:]),
     ("train, 10 steps", "train {} -o run-{} --recipe cpu --steps 10", DATA),
+    (
+        "compress, half a minute",
+        "compress demo --data {} -o {}.safetensors --minutes 0.5 --max-loss 99",
+        DATA[::2],
+    ),
     ("demo", "demo", [""]),
-    ("Python export", """python 'export("demo", "fp32.onnx", window={})'""", ["10", "1000"]),
-    ("Python bench", """python 'bench(["{}.onnx"], processes=1)'""", ["w10", "w1000", "b16"]),
-    ("Python Tracker", """python 'Tracker.open("int8.onnx").track("{}")'""", DATA[:2]),
+    ("Python export", """python 'export("demo", "fp32.onnx")'""", [""]),
+    ("Python bench", """python 'bench(["student.onnx"], processes=1)'""", [""]),
+    ("Python Tracker", """python 'Tracker.open("student.onnx").track("{}")'""", DATA[:2]),
     ("Python LiveTracker", LIVE, DATA[:2]),
 ]
-QUICK = ("--help", "simulate", "calibrate", "export int8, calibrating", "track", "score", "Python Tracker")
-SIZES = {"10s": (1, 10), "10min": (1, 600), "40x10s": (40, 10)}
+QUICK = ("--help", "simulate", "export a student", "track, student", "score", "Python Tracker")
 
 
 def measure(label: str, command: str, value: str, folder: str, quick: bool) -> Row:
