@@ -23,6 +23,8 @@ inputs:
     default: ${{ github.event.pull_request.base.sha || github.event.before }}
   flags:
     description: More flags for tdt-deploy compare, such as --max-loss 0.2 or --sensor 346x260.
+  export_flags:
+    description: More flags for tdt-deploy export, such as --sensor 346x260 for the recordings in calib.
   extras:
     description: Extras of tdt-deploy to install, such as openvino or tensorrt.
   requirements:

@@ -19,9 +19,8 @@ import sys
 from tdt_deploy.runtimes import DEFAULT_RUNTIME, RUNTIMES
 from tdt_deploy.workflows.export_options import read_options
 options = read_options(sys.argv[1], {})
-print(RUNTIMES.get(options.runtime, DEFAULT_RUNTIME["graph"]).runs, bool(options.calib))
+print(RUNTIMES.get(options.runtime, DEFAULT_RUNTIME["graph"]).suffix, bool(options.calib))
 """
-SUFFIXES = {"graph": ".onnx", "plan": ".engine"}
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,7 @@ class Inputs:
     threshold: str = ""
     base: str = ""
     flags: str = ""
+    export_flags: str = ""
     extras: str = ""
     requirements: str = ""
 
@@ -86,7 +86,7 @@ def install(home: Path, tree: Path, inputs: Inputs) -> Path:
 def export(python: Path, tree: Path, inputs: Inputs, output: Path) -> Path:
     """Each side by its own copy of the checkpoint and of a recipe file."""
     tool, cwd = python.with_name("tdt-deploy"), tree if (tree / inputs.recipe).exists() else Path.cwd()
-    kind, calibrates = run(python, "-c", READ_RECIPE, inputs.recipe, cwd=cwd).split()
+    suffix, calibrates = run(python, "-c", READ_RECIPE, inputs.recipe, cwd=cwd).split()
     # Whether it has drifted too far is for the comparison to say.
     flags = [
         "--recipe",
@@ -94,7 +94,7 @@ def export(python: Path, tree: Path, inputs: Inputs, output: Path) -> Path:
         "--max-drift",
         "100",
         "-o",
-        output := output.with_suffix(SUFFIXES[kind]),
+        output := output.with_suffix(suffix),
     ]
     if inputs.calib:
         flags += ["--calib", Path(inputs.calib).resolve()]
@@ -102,7 +102,7 @@ def export(python: Path, tree: Path, inputs: Inputs, output: Path) -> Path:
         if not (eyes := output.with_name("eyes")).exists():
             run(tool, "simulate", "-o", eyes, "--seconds", "2")
         flags += ["--calib", eyes]
-    run(tool, "export", tree / inputs.checkpoint, *flags, cwd=cwd)
+    run(tool, "export", tree / inputs.checkpoint, *flags, *shlex.split(inputs.export_flags), cwd=cwd)
     return output
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from common import Row, Setup, run
 
 from tdt_deploy import Tracker, export
-from tdt_deploy.extras import is_installed
 from tdt_deploy.metrics import accuracy, drift_px
 from tdt_deploy.model.checkpoint import load_checkpoint
+from tdt_deploy.runners.open import cpu_runtimes
 from tdt_deploy.workflows.calibrate import calibrate
 
 
@@ -26,7 +26,7 @@ def measure(setup: Setup) -> list[Row]:
         with Tracker.open(f"onnxruntime:{path}" if runtime == "tensorrt" else path) as tracker:
             return np.concatenate([tracker.track(recording).network_xy for recording in recordings])
 
-    runtimes = ["onnxruntime", *["openvino"] * is_installed("openvino"), "tensorrt"]
+    runtimes = [*cpu_runtimes(), "tensorrt"]
     cases = [("onnxruntime", "fp32", None), ("tensorrt", "fp16", None)]
     cases += [
         (runtime, "int8", method) for method in ("resting", "percentile", "minmax") for runtime in runtimes

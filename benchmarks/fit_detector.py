@@ -12,11 +12,11 @@ from safetensors.torch import save_file
 from torch import nn
 from torch.nn import functional
 
+from tdt_deploy.postprocess.graph import BLOCK, BLOCKS
 from tdt_deploy.simulator.motion import ACTIVITIES, log_uniform
 from tdt_deploy.simulator.recordings import frames_of, simulate_recording
 from tdt_deploy.simulator.scenes import scene_events
 
-BLOCK, BLOCKS = 4, (2, 15, 20)
 SEED = 900
 EYE_FRAMES, SCENE_FRAMES, CLIP_FRAMES = 300, 40, 96
 SETTLING_FRAMES = 8  # after a cut from one thing to another, which are not scored

@@ -102,7 +102,8 @@ def measure_row(job, row):
         on_gpu = job.device == "cuda"
         if on_gpu:
             time_turn(lambda: runner.run(given), WARM_UP_S)  # an idle GPU's clocks take a moment to rise
-        turn = time_turn(lambda: runner.run(given), TIMING_S * on_gpu, lambda: {"device": runner.device_ms})
+        seconds = TIMING_S if on_gpu else 0
+        turn = time_turn(lambda: runner.run(given), seconds, lambda: {"device": runner.device_ms})
         return replace(
             row,
             latency_ms=summary(turn.latency_ms),

@@ -13,14 +13,12 @@ from tdt_deploy.runners.base import Runner
 from tdt_deploy.runners.open import open_runner
 from tdt_deploy.runners.signature import LOGITS, POSITIONS, checkpoint_signature
 from tdt_deploy.runners.torch_graph import GraphedCall
+from tdt_deploy.runtimes import RUNTIMES
 
 FUSED, EAGER, GRAPHED = "fused fp16", "eager fp32", "cuda-graph fp16"
 COMPILED = ("reduce-overhead fp16", "max-autotune fp16")
 STOCK = (EAGER, GRAPHED, *COMPILED)
-_PROVIDERS = {
-    "onnxruntime-cuda": "CUDAExecutionProvider",
-    "onnxruntime-tensorrt": "TensorrtExecutionProvider",
-}
+_PROVIDERS = {name: runtime.provider for name, runtime in RUNTIMES.items() if runtime.provider}
 # The quick ones first, so that the time that they leave goes to those that build or compile.
 NAMES = (
     FUSED,

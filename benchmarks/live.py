@@ -12,7 +12,7 @@ from tdt_deploy import LiveTracker, bench, export
 from tdt_deploy.dataset import Recording
 from tdt_deploy.measure.paced import count_deadlines, delays_ms
 from tdt_deploy.measure.workload import Packet, made_up_packets
-from tdt_deploy.spec import DEMO_LIVE_NAME, SLICE_US
+from tdt_deploy.spec import DEMO_LIVE_NAME, DEMO_NAME, SLICE_US
 from tdt_deploy.tracking.replay import packets
 
 BURST_EVENTS = 120_000  # a slice; the most in 3ET+
@@ -37,7 +37,8 @@ def with_bursts(recording: Recording) -> list[Packet]:
 
 
 def measure(setup: Setup) -> list[Row]:
-    checkpoints = [setup.checkpoint, *(setup.students or [DEMO_LIVE_NAME])]
+    bundled = [DEMO_LIVE_NAME] if setup.checkpoint == DEMO_NAME else []
+    checkpoints = [setup.checkpoint, *(setup.students or bundled)]
     engines = [setup.folder / f"{Path(checkpoint).stem}.onnx" for checkpoint in checkpoints]
     for checkpoint, engine in zip(checkpoints, engines, strict=True):
         export(checkpoint, engine, precision="int8", live=True, calib=setup.calib, max_drift=100)

@@ -63,3 +63,8 @@ def listed(names: Sequence[str], shown: int = 4) -> str:
 def first_line(error: BaseException) -> str:
     """The gist of a library's error, to quote in one of ours."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def flag(name: str) -> str:
+    """An option as the command line spells it."""
+    return "--" + name.replace("_", "-")

@@ -6,22 +6,22 @@ from pathlib import Path
 from types import ModuleType
 
 from tdt_deploy.errors import Unavailable, first_line
-from tdt_deploy.runtimes import PACKAGES
+from tdt_deploy.runtimes import PACKAGES, Package
 
-EXTRA_OF_MODULE = {name: package.extra for name, package in PACKAGES.items()} | {
-    "cuda": "rtx",
-    "pycuda": "pycuda",
-    "av": "video",
-    "faery": "cameras",
-    "hdf5plugin": "cameras",
+OPTIONAL = PACKAGES | {
+    "cuda": Package("running engines", "rtx"),
+    "pycuda": Package("running engines, in place of cuda", "pycuda"),
+    "av": Package("track --video as .mp4", "video"),
+    "faery": Package("camera files", "cameras"),
+    "hdf5plugin": Package("HDF5 with Blosc compression", "cameras"),
 }
 
 
 def install_command(module: str) -> str:
     if module == "tensorrt" and Path("/etc/nv_tegra_release").exists():  # a Jetson has it from JetPack alone
         return "python3 -m venv --system-site-packages .venv"
-    extra = EXTRA_OF_MODULE.get(module.partition(".")[0])
-    target = f'".[{extra}]"' if extra else "."
+    package = OPTIONAL.get(module.partition(".")[0])
+    target = f'".[{package.extra}]"' if package and package.extra else "."
     return f"pip install {target}"
 
 

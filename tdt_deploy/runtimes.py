@@ -47,6 +47,11 @@ class Runtime:
     provider: str | None = None  # ONNX Runtime's, where it is not the CPU's
 
     @property
+    def suffix(self) -> str:
+        """Of what export writes for it."""
+        return ".engine" if self.runs == "plan" else ".onnx"
+
+    @property
     def graph_runtime(self) -> "Runtime":
         """What runs this runtime's graphs as they are, with no engine built."""
         return self if self.runs == "graph" else DEFAULT_RUNTIME["graph"]

@@ -105,3 +105,9 @@ def find_recipe(name_or_path: PathLike, folder: str) -> Path:
     if str(path) not in bundled:
         raise BadInput(f"{path} is neither a file nor a bundled recipe. {suggest(str(path), bundled)}")
     return bundled[str(path)]
+
+
+def changed_fields(record: Any) -> dict[str, Any]:
+    """Those of a dataclass that are not at their defaults."""
+    values = ((field, getattr(record, field.name)) for field in dataclasses.fields(record))
+    return {field.name: value for field, value in values if value != field.default}

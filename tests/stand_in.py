@@ -35,7 +35,7 @@ class StandIn(Runner):
         self.lookahead, self.memory_frames = lookahead, MEMORY
         self.reset()
 
-    def reset(self):
+    def _reset(self):
         self._answers = deque([np.zeros((1, 1, 2), np.float32)] * MEMORY, MEMORY)
         self._cells = deque([0] * MEMORY, MEMORY)
 

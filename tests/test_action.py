@@ -15,6 +15,7 @@ import torch
 import yaml
 from toy_engines import tool, toy_engine
 
+from tdt_deploy.manifest import read_graph
 from tdt_deploy.model.checkpoint import load_checkpoint, save_checkpoint
 
 ROOT = Path(__file__).parents[1]
@@ -79,7 +80,7 @@ def test_a_slower_engine_fails_with_a_report(pull_request, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_broken_checkpoint_fails(pull_request):
+def test_a_broken_checkpoint_fails(pull_request, runner_temp):
     network = load_checkpoint("demo-live").network
 
     def reverse_a_head():
@@ -93,7 +94,9 @@ def test_a_broken_checkpoint_fails(pull_request):
         reverse_a_head,
         checkpoint="a.safetensors",
         recipe="live",
+        export_flags="--precision fp32",
     )
+    assert read_graph(runner_temp / "tdt-deploy" / "engines" / "head.onnx")[1].precision == "fp32"
     assert code == 1 and "does not follow the eye in x" in log
 
 

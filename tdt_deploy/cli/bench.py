@@ -101,8 +101,7 @@ def show_results(results: "Results") -> None:
 
     for table in tables.tables(results):
         show_table(table.headers, table.rows, table.title, table.left)
-    doubts = headline.doubts(results)
-    show_notes(note for note in tables.notes(results) if note not in doubts)
+    show_notes(headline.other_notes(results))
     click.secho("\n" + " ".join(headline.headlines(results)), bold=True)
-    for doubt in doubts:
+    for doubt in headline.doubts(results):
         click.echo(f"- {doubt}")

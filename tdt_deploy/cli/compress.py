@@ -1,11 +1,10 @@
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
-from tdt_deploy.cli.data_options import data_options
+from tdt_deploy.cli.data_options import data_options, validation_data
 from tdt_deploy.cli.help import FINER, Command, option_in
 from tdt_deploy.errors import CheckFailed
 from tdt_deploy.spec import MAX_STUDENT_DRIFT_PX, MAX_STUDENT_LOSS_PX
@@ -52,7 +51,7 @@ def command(data: "Data", val: str | None, val_split: Path | None, **options: An
     from tdt_deploy.cli.output import log_line, progress_bar, show_notes, show_table
     from tdt_deploy.workflows.compress import compress
 
-    validation = replace(data, path=val or data.path, split=val_split) if val or val_split else None
+    validation = validation_data(data, val, val_split)
     log = log_line()
     with progress_bar() as progress:
         done = compress(data=data, validation=validation, progress=progress, log=log, **options)

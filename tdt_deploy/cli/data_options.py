@@ -3,12 +3,17 @@
 import functools
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tdt_deploy.cli.help import RECORDINGS, option_in
+from tdt_deploy.errors import flag
+
+if TYPE_CHECKING:
+    from tdt_deploy.dataset import Data
 
 
 def _size(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[int, ...] | None:
@@ -73,16 +78,23 @@ def data_options(parameter: str) -> Callable[[Callable[..., Any]], Callable[...,
                 show_notes(values[parameter].notes())
             elif given := [name for name, value in flags.items() if value]:
                 raise click.UsageError(
-                    f"{_flag(given[0])} describes recordings, so it needs {_flag(parameter)}."
+                    f"{flag(given[0])} describes recordings, so it needs {flag(parameter)}."
                 )
             return command(*arguments, **values)
 
         for name, settings in reversed(_OPTIONS.items()):
-            option_in(RECORDINGS, _flag(name), **settings)(with_data)
+            option_in(RECORDINGS, flag(name), **settings)(with_data)
         return with_data
 
     return decorate
 
 
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+def validation_data(data: "Data", val: str | Path | None, val_split: Path | None) -> "Data | None":
+    """What --val and --val-split name, read with the same flags as `data`."""
+    from tdt_deploy.cli.output import show_notes
+
+    if not (val or val_split):
+        return None
+    validation = replace(data, path=val or data.path, split=val_split)
+    show_notes(validation.notes())
+    return validation

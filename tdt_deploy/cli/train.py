@@ -9,7 +9,7 @@ import click
 
 from tdt_deploy import spec
 from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
-from tdt_deploy.cli.data_options import data_options
+from tdt_deploy.cli.data_options import data_options, validation_data
 from tdt_deploy.cli.help import FINER, Command, option_in
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ def command(
 
     import torch
 
-    from tdt_deploy.cli.output import log_line, progress_bar, show_notes, show_table
+    from tdt_deploy.cli.output import log_line, progress_bar, show_table
     from tdt_deploy.metrics import THRESHOLDS_PX
     from tdt_deploy.training.loop import train
     from tdt_deploy.training.recipe import load_recipe
@@ -99,8 +99,7 @@ def command(
     flags["ignore_unknown"] = flags["ignore_unknown"] or None  # if not given, the recipe decides
     settings = load_recipe(recipe, **{key: value for key, value in flags.items() if value is not None})
     settings = replace(settings, without=tuple(sorted({*settings.without, *without})))
-    validation = replace(data, path=val or data.path, split=val_split) if val or val_split else None
-    show_notes(validation.notes() if validation else ())
+    validation = validation_data(data, val, val_split)
     if threads:
         torch.set_num_threads(threads)
     run = partial(

@@ -9,18 +9,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 
+import deflate
 import h5py
 import numpy as np
 from h5py.h5z import FILTER_DEFLATE, FILTER_SHUFFLE
 
 from tdt_deploy.events.source import in_chunks
-from tdt_deploy.extras import is_installed
 
 
 def read_rows(data: h5py.Dataset, rows: slice) -> Iterator[np.ndarray]:
     parts = in_chunks(rows, len(data))
-    # A machine that only runs the GPU suite has few of our dependencies.
-    if rows.step not in (None, 1) or not _is_gzip(data) or not is_installed("deflate"):
+    if rows.step not in (None, 1) or not _is_gzip(data):
         return (data[part] for part in parts)
     return _inflated(data, parts)
 
@@ -41,8 +40,6 @@ def _is_gzip(data: h5py.Dataset) -> bool:
 
 
 def _inflated(data: h5py.Dataset, parts: Iterator[slice]) -> Iterator[np.ndarray]:
-    import deflate
-
     length, *row_shape = data.chunks
     stored, shuffled, dtype, corner = data.id, data.shuffle, data.dtype, [0] * len(row_shape)
     row_bytes = dtype.itemsize * math.prod(row_shape)

@@ -8,26 +8,26 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
-from tdt_deploy import storage
 from tdt_deploy.dataset import Data
-from tdt_deploy.errors import BadInput, TdtError, Unavailable
+from tdt_deploy.errors import BadInput, TdtError, Unavailable, flag
 from tdt_deploy.files import PathLike
 from tdt_deploy.manifest import RecordingId
 from tdt_deploy.measure.results import Paced, Profile, Setup
 from tdt_deploy.measure.timing import Turn
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.open import kind_of, split_engine
-from tdt_deploy.spec import MAX_THREADS, CheckpointOptions, Progress, no_progress
+from tdt_deploy.spec import CheckpointOptions, Progress, no_progress
+from tdt_deploy.storage import changed_fields
 from tdt_deploy.tracking.tracker import Track
 
 T = TypeVar("T")
@@ -57,7 +57,7 @@ class Installation:
 class Loaded(Setup):
     load_s: float
     calibrated_on: tuple[RecordingId, ...]
-    source: str | None = None  # the same for exports of the same weights and blocks
+    source: str | None = None  # the same for a checkpoint and its exports with the same blocks
 
 
 class EngineProcess:
@@ -178,25 +178,6 @@ def encode(message: object) -> bytes:
     return json.dumps(msgspec.to_builtins(message, enc_hook=os.fspath)).encode() + b"\n"
 
 
-def changed_fields(record: RunOptions | Data) -> dict[str, Any]:
-    defaults = {field.name: field.default for field in fields(record)}
-    return {name: getattr(record, name) for name in defaults if getattr(record, name) != defaults[name]}
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def run_options(keywords: Mapping[str, Any], command: str) -> RunOptions:
-    options = storage.from_table(dict(keywords), RunOptions, command)
-    for name in ("window", "batch", "threads"):
-        if (value := getattr(options, name)) is not None and value < 1:
-            raise BadInput(f"--{name} is {value}. Give 1 or more.")
-    if (options.threads or 0) > MAX_THREADS:
-        raise BadInput(f"--threads is {options.threads}, past the limit of {MAX_THREADS}.")
-    return options
-
-
 def load_engines(
     processes: Sequence[EngineProcess], options: RunOptions, together: bool = False
 ) -> list[Loaded]:
@@ -213,6 +194,8 @@ def load_engines(
         with ThreadPoolExecutor() as pool:
             return dict(zip(group, pool.map(lambda process: process.load(options), group), strict=True))
 
+    if not shapeless:
+        options.refuse_checkpoint_options()
     shaped = [process for process in processes if process not in shapeless]
     loaded = load(
         shaped, replace(options, device=None, **vars(CheckpointOptions())) if shapeless else options

@@ -42,16 +42,14 @@ class Worker:
         runner = self.runner = open_runner(engine, msgspec.convert(options, RunOptions))
         load_s = time.perf_counter() - start
         self._work = workload(runner, None)
-        manifest = runner.manifest
+        manifest, origin = runner.manifest, runner.origin
         calibration = manifest.calibration if manifest else None
         return Loaded(
             **{field.name: getattr(runner, field.name) for field in fields(Setup) if field.name != "engine"},
             engine=engine,
             load_s=round(load_s, 4),
             calibrated_on=calibration.recordings if calibration else (),
-            source=f"{manifest.checkpoint_sha256} {manifest.weights} {manifest.variant}"
-            if manifest
-            else None,
+            source=f"{origin.sha256} {origin.weights} {runner.variant}" if origin else None,
         )
 
     def warm_up(self, data: dict[str, Any] | None) -> float:

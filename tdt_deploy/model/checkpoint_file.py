@@ -61,7 +61,7 @@ def read_checkpoint_file(name: PathLike, weights: str | None = None) -> Checkpoi
         raise BadInput(
             f"{path} is not a TDTracker checkpoint: it holds {held or 'nothing'}. Save model.state_dict()."
         )
-    names = sorted(sets, key=lambda name: (bool(_AVERAGED.search(name)), not name.startswith("state_dict")))
+    names = sorted(sets, key=_preference)
     if weights is not None and weights not in sets:
         raise BadInput(f"{path} has no weights named {weights!r}. {suggest(weights, names)}")
     representation = stored.get("representation")
@@ -80,6 +80,12 @@ def read_checkpoint_file(name: PathLike, weights: str | None = None) -> Checkpoi
         sha256(content),
         blob == _PUBLISHED_GIT_BLOB,
     )
+
+
+def _preference(name: str) -> tuple[bool, bool, bool]:
+    """Raw weights come before averaged ones, and the usual keys before any other, such as a teacher's."""
+    key = name.partition(".")[0]
+    return bool(_AVERAGED.search(name)), key != "state_dict", key != "model"
 
 
 def _state_dicts(

@@ -84,13 +84,9 @@ class Postprocessor:
             state[...] = next_state
         return self._answers
 
-    def from_events(self, frames: np.ndarray) -> Answers:
-        """With no network. `blink` and `valid` are the same as with one, and the rest means nothing."""
-        logits = (np.zeros(bins, np.float32) for bins in (spec.GRID_WIDTH, spec.GRID_HEIGHT))
-        return Answers(*map(np.copy, self(frames, *logits)))
-
     def pass_silence(self, count: int) -> None:
         """As `count` empty frames would, which move no position."""
         shape, dtype = spec.frame_shape(self._representation), spec.frame_dtype(self._representation)
+        logits = [np.zeros(bins, np.float32) for bins in (spec.GRID_WIDTH, spec.GRID_HEIGHT)]
         for left in range(min(count, MEMORY_FRAMES), 0, -_SILENT_FRAMES_A_CALL):
-            self.from_events(np.zeros((1, min(left, _SILENT_FRAMES_A_CALL), *shape), dtype))
+            self(np.zeros((1, min(left, _SILENT_FRAMES_A_CALL), *shape), dtype), *logits)

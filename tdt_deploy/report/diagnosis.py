@@ -33,7 +33,7 @@ class Diagnosis:
     tables: list[Table]
 
 
-class _Suspect(NamedTuple):
+class _Cause(NamedTuple):
     frames: int
     words: str
     without_px: float  # the mean error that would be left
@@ -49,8 +49,8 @@ def diagnose(engines: Mapping[str, tuple[Setup, Track]], truth_xy: np.ndarray, e
         errors_px, (x, y) = np.hypot(*offsets.T), np.median(offsets, axis=0)
         unbiased_px = np.hypot(*(offsets - (x, y)).T).mean()
         bias_rows.append([name, f"{x:+.2f}", f"{y:+.2f}", f"{errors_px.mean():.2f}", f"{unbiased_px:.2f}"])
-        suspects = [
-            _Suspect(len(errors_px), f"its bias of {x:+.1f} px in x and {y:+.1f} px in y", unbiased_px)
+        candidates = [
+            _Cause(len(errors_px), f"its bias of {x:+.1f} px in x and {y:+.1f} px in y", unbiased_px)
         ]
         for title, kinds in _kinds(setup, track, eye):
             for kind, frames in kinds.items():
@@ -59,10 +59,10 @@ def diagnose(engines: Mapping[str, tuple[Setup, Track]], truth_xy: np.ndarray, e
                     cell = f"{errors_px[inside].mean():.2f} ({count:,})"
                     cells.setdefault(title, {}).setdefault(kind, {})[name] = cell
                 if 0 < count <= len(errors_px) / 2:  # most of a recording is no cause
-                    suspects.append(
-                        _Suspect(count, f"the frames {kind} ({count:,})", errors_px[~inside].mean())
+                    candidates.append(
+                        _Cause(count, f"the frames {kind} ({count:,})", errors_px[~inside].mean())
                     )
-        causes.append(_cause(name, errors_px.mean(), suspects))
+        causes.append(_cause(name, errors_px.mean(), candidates))
     tables = [Table("Bias, px", ["", "in x", "in y", "mean error", "without the bias"], bias_rows)]
     for title, columns in cells.items():
         rows = [[name, *(column.get(name, "") for column in columns.values())] for name in engines]
@@ -72,12 +72,12 @@ def diagnose(engines: Mapping[str, tuple[Setup, Track]], truth_xy: np.ndarray, e
     return Diagnosis(causes, tables)
 
 
-def _cause(name: str, mean_px: float, suspects: list[_Suspect]) -> str:
+def _cause(name: str, mean_px: float, candidates: list[_Cause]) -> str:
     """Of those that explain nearly the most, the one with the fewest frames."""
-    most_px = mean_px - min(suspect.without_px for suspect in suspects)
+    most_px = mean_px - min(one.without_px for one in candidates)
     if not most_px > _LEAST_CAUSE * mean_px:
         return f"{name} is off by {mean_px:.2f} px, with no single cause."
-    cause = min(suspect for suspect in suspects if mean_px - suspect.without_px >= _NEARLY * most_px)
+    cause = min(one for one in candidates if mean_px - one.without_px >= _NEARLY * most_px)
     return f"{name} is off by {mean_px:.2f} px. Without {cause.words}, it would be {cause.without_px:.2f} px."
 
 

@@ -16,9 +16,9 @@ from matplotlib.figure import Figure
 from tdt_deploy import spec
 from tdt_deploy.measure.movement import runs
 from tdt_deploy.measure.results import EngineResult
+from tdt_deploy.measure.worst import WorstFrame
 from tdt_deploy.metrics import THRESHOLDS_PX
 from tdt_deploy.report import paper
-from tdt_deploy.report.worst import WorstFrame
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b58400", "#3a9ad1", "#7048b6")  # colour-blind safe
 _INK, _GREY, _BLINK = "#1c2330", "#6b7280", "#f6e7b2"

@@ -7,7 +7,7 @@ import numpy as np
 from tdt_deploy.measure.results import EngineResult, Results
 from tdt_deploy.measure.timing import FEWEST_CALLS
 from tdt_deploy.measure.uncertainty import speedup_interval
-from tdt_deploy.report.tables import by_name, figure, pixels
+from tdt_deploy.report.tables import by_name, figure, notes, pixels
 
 _UNSTEADY = 1.2
 _SCATTERED = 1.5  # p90 over p10
@@ -52,6 +52,12 @@ def doubts(results: Results) -> list[str]:
         for name, result in pair.items()
         if result.scored_on_calibration
     ]
+
+
+def other_notes(results: Results) -> list[str]:
+    """Those that are not already among the doubts."""
+    shown = doubts(results)
+    return [note for note in notes(results) if note not in shown]
 
 
 def _reference_and_fastest(results: Results) -> list[tuple[str, EngineResult]]:

@@ -9,9 +9,9 @@ import jinja2
 from tdt_deploy.measure.results import Results
 from tdt_deploy.measure.scoring import Truths
 from tdt_deploy.measure.session import Measured
+from tdt_deploy.measure.worst import worst_frames
 from tdt_deploy.report import figures, headline, tables
 from tdt_deploy.report.diagnosis import Diagnosis, diagnose
-from tdt_deploy.report.worst import worst_frames
 
 _MOST_RECORDINGS = 12
 
@@ -56,7 +56,7 @@ def render_report(
         recordings=recordings,
         recordings_left_out=len(truths.recordings) - len(recordings) if truths else 0,
         worst=drawn_frames,
-        notes=tables.notes(results),
+        notes=headline.other_notes(results),
         machine=tables.machine(environment),
         command=results.command,
     )

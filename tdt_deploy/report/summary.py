@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from tdt_deploy.measure.results import Results
-from tdt_deploy.report.headline import doubts, headlines
-from tdt_deploy.report.tables import Table, machine, notes, tables
+from tdt_deploy.report.headline import doubts, headlines, other_notes
+from tdt_deploy.report.tables import Table, machine, tables
 
 # An underscore between letters or digits is plain text in Markdown, and a colon alone starts nothing.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$#@!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
@@ -25,7 +25,10 @@ def markdown(title: str, paragraphs: Iterable[str], shown: Iterable[Table], item
 def bench_markdown(results: Results) -> str:
     shown = [*tables(results), machine(results.environment)]
     return markdown(
-        "tdt-deploy bench", [" ".join(headlines(results)), " ".join(doubts(results))], shown, notes(results)
+        "tdt-deploy bench",
+        [" ".join(headlines(results)), " ".join(doubts(results))],
+        shown,
+        other_notes(results),
     )
 
 

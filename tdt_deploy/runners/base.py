@@ -1,11 +1,11 @@
 """The interface that every runtime sits behind."""
 
-import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from threading import RLock
+from typing import ClassVar, TypeVar, get_args
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from tdt_deploy.cpus import available_cpus
 from tdt_deploy.decoding import Positions, decode
 from tdt_deploy.errors import BadInput
 from tdt_deploy.manifest import Manifest
+from tdt_deploy.model.weights import Origin
 from tdt_deploy.runners.profilers.calls import TimedCall
 from tdt_deploy.runners.signature import LOGITS, POSITIONS, Signature
 from tdt_deploy.runtimes import Device
@@ -31,6 +32,23 @@ class RunOptions(CheckpointOptions):
     device: Device | None = None
     threads: int | None = None
 
+    def __post_init__(self) -> None:
+        for name in ("window", "batch", "threads"):
+            if (value := getattr(self, name)) is not None and value < 1:
+                raise BadInput(f"--{name} is {value}. Give 1 or more.")
+        if (self.threads or 0) > spec.MAX_THREADS:
+            raise BadInput(f"--threads is {self.threads}, past the limit of {spec.MAX_THREADS}.")
+        if self.device not in (None, *get_args(Device)):
+            raise BadInput(f"The device is {self.device!r}. Choose cpu or cuda.")
+
+    def refuse_checkpoint_options(self) -> None:
+        """For a run with no checkpoint, in which they would seem to have an effect."""
+        if self.without or self.weights or self.ignore_unknown:
+            raise BadInput(
+                "--without, --weights and --ignore-unknown say how to read a checkpoint, and no engine here "
+                "is one. Give them to export."
+            )
+
 
 class Runner(ABC):
     """One loaded engine with fixed shapes. Use it as a context manager, from one thread at a time.
@@ -43,13 +61,6 @@ class Runner(ABC):
     device_ms: float | None = None  # GPU time of the last call, without transfers, where it is known
     closed = False
 
-    def __init_subclass__(cls) -> None:
-        """Whatever a runtime does in `close` and `reset`, a closed runner refuses to be used."""
-        if "close" in vars(cls):
-            cls.close = _closing(cls.close)  # type: ignore[method-assign]
-        if "reset" in vars(cls):
-            cls.reset = _while_open(cls.reset)  # type: ignore[method-assign]
-
     def __init__(
         self,
         path: Path,
@@ -57,9 +68,11 @@ class Runner(ABC):
         options: RunOptions,
         manifest: Manifest | None = None,
         variant: Variant | None = None,
+        origin: Origin | None = None,
     ) -> None:
         self.path, self.signature, self.manifest = path, signature, manifest
         self.variant = manifest.variant if manifest else variant
+        self.origin = Origin(manifest.checkpoint_sha256, manifest.weights) if manifest else origin
         self.representation = self.variant.representation if self.variant else signature.representation
         self._logit_names = [signature.names[name] for name in LOGITS]
         self.architecture = manifest.network if manifest else None
@@ -71,18 +84,28 @@ class Runner(ABC):
         # A tick is too short to share out: further threads cost more of a core than they save of the time.
         self.threads = options.threads or (1 if live else available_cpus())
         self.notes: list[str] = []  # what a reader of this engine's figures should know
+        self.lock = RLock()  # for callers that share it among threads
+        self.streams = 0  # begun so far. The last one owns a live engine's state
 
     @abstractmethod
     def _execute(self, frames: np.ndarray, outputs: Sequence[str]) -> list[np.ndarray]:
         """Run once on frames that fit the signature. The arrays may be overwritten by the next call."""
 
+    def _reset(self) -> None:  # noqa: B027
+        """For a runtime that runs live steps."""
+
+    def _close(self) -> None:  # noqa: B027
+        """For a runtime that holds more than Python frees. It may be called twice."""
+
     def reset(self) -> None:
         """Return a live engine's state to zeros."""
         self.check_open()
+        self._reset()
 
     def close(self) -> None:
         """Free what the engine holds. Safe to call twice."""
         self.closed = True
+        self._close()
 
     def check_open(self) -> None:
         if self.closed:
@@ -120,21 +143,3 @@ class Runner(ABC):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def _closing(close: Callable[[R], None]) -> Any:
-    @functools.wraps(close)
-    def marked(runner: R) -> None:
-        runner.closed = True
-        close(runner)
-
-    return marked
-
-
-def _while_open(reset: Callable[[R], None]) -> Any:
-    @functools.wraps(reset)
-    def checked(runner: R) -> None:
-        runner.check_open()
-        reset(runner)
-
-    return checked

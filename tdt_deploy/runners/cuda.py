@@ -37,7 +37,6 @@ class Cuda(ABC):
     Making one only describes the GPU. Every method but `close` must be called inside `current()`.
     """
 
-    library: str
     gpu: Gpu
     stream: int  # set by `start`
 

@@ -15,8 +15,6 @@ _NAME_BYTES = 256
 
 
 class BindingsCuda(Cuda):
-    library = "cuda-bindings"
-
     def __init__(self, driver: Any) -> None:
         """`driver` is the module `cuda.bindings.driver`."""
         self._driver, self._owned, self._context = driver, ExitStack(), None

@@ -17,8 +17,6 @@ def _primary_context(driver: Any) -> Any:
 
 
 class PyCuda(Cuda):
-    library = "pycuda"
-
     def __init__(self, driver: Any) -> None:
         """`driver` is the module `pycuda.driver`."""
         self._driver = driver

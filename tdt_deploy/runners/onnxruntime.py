@@ -95,7 +95,7 @@ class OnnxRuntimeRunner(Runner):
             settings.add_session_config_entry("session.disable_quant_qdq", "1")
         return settings
 
-    def reset(self) -> None:
+    def _reset(self) -> None:
         """Two bindings take turns, each reading the state that the other wrote, so state is never copied."""
         states = self.signature.states
         buffers = [
@@ -130,7 +130,7 @@ class OnnxRuntimeRunner(Runner):
             self.reset()
             return node_ms(self._session, call, count)
 
-    def close(self) -> None:
+    def _close(self) -> None:
         self._bindings, self._buffers, self._session = [], [], None
 
 

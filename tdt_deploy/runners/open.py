@@ -54,19 +54,23 @@ def open_runner(engine: PathLike, options: RunOptions = RunOptions()) -> Runner:
     return _runner_class(runtime, path, options)(load_checkpoint(path, options), options)
 
 
-def open_graph_file(path: Path, options: RunOptions = RunOptions()) -> Runner:
+def open_graph_file(path: Path) -> Runner:
     """An ONNX file on its own runtime or, if that would first have to build a plan, on the default one."""
-    return _open_graph(path, None, options, as_it_is=True)
+    return _open_graph(path, None, RunOptions(), as_it_is=True)
+
+
+def has_runtime(runtime: Runtime) -> bool:
+    return any(map(is_installed, runtime.packages))
 
 
 def cpu_runtimes() -> list[str]:
     """Those that are installed and that export writes graphs for, the default first."""
     able = (runtime for runtime in RUNTIMES.values() if runtime.style and runtime.device == "cpu")
-    return [runtime.name for runtime in able if any(map(is_installed, runtime.packages))]
+    return [runtime.name for runtime in able if has_runtime(runtime)]
 
 
 def require_runtime(runtime: Runtime, purpose: str) -> None:
-    if not any(map(is_installed, runtime.packages)):
+    if not has_runtime(runtime):
         raise missing(next(iter(runtime.packages)), purpose)
 
 

@@ -56,7 +56,7 @@ class OpenVinoRunner(Runner):
     def _share(self, request: Any, name: str, array: np.ndarray) -> None:
         request.set_tensor(name, self._ov.Tensor(array, shared_memory=True))
 
-    def reset(self) -> None:
+    def _reset(self) -> None:
         for arrays in self._states:
             for array in arrays:
                 array.fill(0)
@@ -72,5 +72,5 @@ class OpenVinoRunner(Runner):
         self._load(profiling=True)
         return node_ms(self._requests, call, count)
 
-    def close(self) -> None:
+    def _close(self) -> None:
         self._requests, self._compiled = [], None

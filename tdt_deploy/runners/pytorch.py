@@ -20,7 +20,7 @@ class PyTorchRunner(Runner):
     def __init__(self, checkpoint: Checkpoint, options: RunOptions = RunOptions()) -> None:
         variant = checkpoint.network.variant
         signature = checkpoint_signature(variant, options.window, options.batch)
-        super().__init__(checkpoint.path, signature, options, variant=variant)
+        super().__init__(checkpoint.path, signature, options, variant=variant, origin=checkpoint.origin)
         self.precision, self.device = "fp32", options.device or "cpu"
         self.notes += checkpoint.notes
         if self.device == "cuda" and not torch.cuda.is_available():

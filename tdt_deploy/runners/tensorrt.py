@@ -166,7 +166,7 @@ class TensorRTRunner(Runner):
             size_bytes = math.prod(tensor.shape) * tensor.dtype.itemsize
             self._cuda.zero(self._addresses[prefix + tensor.name], size_bytes)
 
-    def reset(self) -> None:
+    def _reset(self) -> None:
         with self._on_gpu():
             self._zero(*self.signature.states)
             self._zero(*self.signature.states, prefix=NEXT_PREFIX)
@@ -202,7 +202,7 @@ class TensorRTRunner(Runner):
 
         return node_ms(self._profiler, call, report, count, names)
 
-    def close(self) -> None:
+    def _close(self) -> None:
         if self._runtime is not None:
             with self._cuda.current():
                 self._turns, self._pinned = [], {}

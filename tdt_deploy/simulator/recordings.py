@@ -1,12 +1,14 @@
 """Write simulated recordings, with their labels, in the layout of 3ET+."""
 
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from tdt_deploy import spec
+from tdt_deploy.dataset.read_ahead import read_ahead
 from tdt_deploy.errors import BadInput
 from tdt_deploy.events.sensor import SENSOR_3ET
 from tdt_deploy.events.slicer import Slicer
@@ -22,7 +24,7 @@ MIN_SECONDS, MAX_SECONDS = 0.1, 600
 
 _STEPS_PER_SLICE = spec.SLICE_US // STEP_US
 _STEPS_AT_ONCE = 10  # few enough that the pictures stay in the CPU's cache
-_STEPS_PER_WRITE = 200
+_PARTS_PER_WRITE = 20
 _CLOSED = 0.7  # the closure past which a label says that the eye is closed
 
 
@@ -75,11 +77,10 @@ def simulate_recording(
     labels = np.column_stack([xy, labelled.closure > _CLOSED]).astype(int)
 
     def pieces() -> Iterator[np.ndarray]:
-        for first in range(1, steps + 1, _STEPS_PER_WRITE):
-            starts = range(first, min(first + _STEPS_PER_WRITE, steps + 1), _STEPS_AT_ONCE)
-            yield np.concatenate(
-                [camera.events(eye.render(motion[at : at + _STEPS_AT_ONCE])) for at in starts]
-            )
+        starts = range(1, steps + 1, _STEPS_AT_ONCE)
+        pictures = read_ahead(eye.render(motion[at : at + _STEPS_AT_ONCE]) for at in starts)
+        while events := [camera.events(part) for part in islice(pictures, _PARTS_PER_WRITE)]:
+            yield np.concatenate(events)
 
     return labels, pieces()
 

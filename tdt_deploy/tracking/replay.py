@@ -11,13 +11,17 @@ from tdt_deploy.events import clock
 from tdt_deploy.spec import SLICE_US
 
 
+def check_replayable(recording: Recording) -> None:
+    if recording.own_slices:
+        raise BadInput(f"{recording.path} is not cut into 10 ms slices of events, so it cannot be replayed.")
+
+
 def packets(recording: Recording) -> Iterator[tuple[int, np.ndarray]]:
     """For each of the recording's frames, the time at which its slice ends, and its events in order.
 
     `LiveTracker.push` of the events, then `advance` to that time, is one tick.
     """
-    if recording.own_slices:
-        raise BadInput(f"{recording.path} is not cut into 10 ms slices of events, so it cannot be replayed.")
+    check_replayable(recording)
     return itertools.islice(_every_slice(recording.events()), recording.frame_count)
 
 

@@ -17,7 +17,7 @@ from tdt_deploy.postprocess.paper import paper_rule
 from tdt_deploy.postprocess.stream import Postprocess, Postprocessor, check_choice
 from tdt_deploy.runners.base import Runner, RunOptions
 from tdt_deploy.runners.open import open_runner
-from tdt_deploy.tracking.sharing import Stream, lock_of
+from tdt_deploy.tracking.sharing import Stream
 
 _TICKS_A_PIECE = 100  # enough to spread the cost of a call to the post-processing
 _Answered = tuple[Slices, np.ndarray, np.ndarray]  # with their logits, (N, 80) and (N, 60)
@@ -53,7 +53,7 @@ class Tracker:
     """Runs whole recordings through any engine: windowed, batched or live. Threads take turns."""
 
     def __init__(self, runner: Runner) -> None:
-        self.runner, self._lock = runner, lock_of(runner)
+        self.runner = runner
 
     @classmethod
     def open(cls, engine: PathLike, options: RunOptions = RunOptions()) -> "Tracker":
@@ -61,7 +61,7 @@ class Tracker:
 
     def track(self, recording: Recording | Data | PathLike, postprocess: Postprocess = True) -> Track:
         """`postprocess` chooses only `xy`: False gives the network's own, and "paper" the paper's rule."""
-        with self._lock:
+        with self.runner.lock:
             parts = list(self.stream(recording, postprocess))
         return type(parts[0]).join(parts)
 
@@ -113,7 +113,7 @@ class Tracker:
             for batch in read_ahead(iter(lambda: list(itertools.islice(windows, runner.batch)), [])):
                 filled = [fill_windows(slices.frames, 1, runner.window)[0] for _, slices in batch]
                 frames = filled[0] if len(filled) == 1 else np.concatenate(filled)
-                with self._lock:
+                with self.runner.lock:
                     logits = runner.logits(fill_windows(frames, runner.batch, runner.window))
                 for (number, slices), x, y in zip(batch, *logits, strict=False):
                     yield number, (slices, x[: len(slices)], y[: len(slices)])
@@ -141,7 +141,7 @@ class Tracker:
             yield slices, np.concatenate(x)[:, 0], np.concatenate(y)[:, 0]
 
     def close(self) -> None:
-        with self._lock:
+        with self.runner.lock:
             self.runner.close()
 
     def __enter__(self) -> "Tracker":

@@ -41,14 +41,14 @@ class Cached:
 
 
 def cached(item: Labelled, representation: Representation, folder: Path) -> Cached:
-    """Where in `folder` a recording's frames belong. `build_frames` puts them there."""
+    """Where in `folder` a recording's frames belong. `write_cache` puts them there."""
     recording, options = item.recording, [getattr(item.data, field.name) for field in fields(ReadOptions)]
     source = (item.fingerprint, recording.path.stat().st_mtime_ns, recording.frame_count, options)
     name = sha256(repr((source, __version__)).encode())[:24]
     return Cached(folder / f"{name}.{representation}", representation, item.xy)
 
 
-def build_frames(item: Labelled, target: Cached) -> None:
+def write_cache(item: Labelled, target: Cached) -> None:
     if not target.path.is_file():
         with atomic_path(target.path) as scratch, scratch.open("wb") as file:
             for chunk in item.recording.chunks(target.representation):

@@ -19,7 +19,7 @@ from tdt_deploy.files import PathLike
 from tdt_deploy.model.network import TDTracker
 from tdt_deploy.outputs import check_folder
 from tdt_deploy.training.batches import Batches
-from tdt_deploy.training.cache import Cached, build_frames, cached
+from tdt_deploy.training.cache import Cached, cached, write_cache
 from tdt_deploy.training.recipe import Recipe
 from tdt_deploy.training.run_folder import History, RunFolder, Validation, locked
 from tdt_deploy.training.split import split_recordings
@@ -75,13 +75,23 @@ def train(
     def prepare(world: World) -> None:
         for at in range(world.rank, len(items), world.processes):
             progress("Building frames", at, len(items))
-            build_frames(items[at], recordings[at])
+            write_cache(items[at], recordings[at])
         for note in (*notes, *split.notes):
             log(f"Note: {note}")
 
     count = len(split.training)
     dataset = Dataset(recordings[:count], recordings[count:], split.identity(), prepare)
-    trained = fit(network, recipe, dataset, folder, init is not None, resume, device, progress, log)
+    trained = fit(
+        network,
+        recipe,
+        dataset,
+        folder,
+        progress,
+        log,
+        fine_tuning=init is not None,
+        resume=resume,
+        device=device,
+    )
     if cache is None:
         for recording in recordings:
             recording.path.unlink(missing_ok=True)
@@ -95,11 +105,12 @@ def fit(
     recipe: Recipe,
     dataset: Dataset,
     folder: RunFolder,
+    progress: spec.Progress,
+    log: Callable[[str], None],
+    *,
     fine_tuning: bool,
     resume: bool,
     device: str | None,
-    progress: spec.Progress,
-    log: Callable[[str], None],
 ) -> Trained:
     """Take `network` through the recipe's steps, or through those that the run in `folder` has left."""
     training, held_out = dataset.training, dataset.held_out

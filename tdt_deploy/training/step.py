@@ -48,7 +48,6 @@ class Stepper:
         self.form = FastForm(network, DTYPES[self.precision])
         self._objective = _Objective(self.form, recipe.map_loss).to(device)
         self._forward: nn.Module = self._objective
-        self._extras = [self._objective.map_loss] if self._objective.map_loss else []
         self._scaler = torch.amp.GradScaler(device.type, enabled=self.precision == "fp16")
 
         matrices = {
@@ -57,7 +56,8 @@ class Stepper:
             if recipe.optimizer == "muon" and parameter.ndim > 1 and name.startswith(_MUON_LAYERS)
         }
         others = [parameter for name, parameter in network.named_parameters() if name not in matrices]
-        others += [extra.weight for extra in self._extras]
+        if self._objective.map_loss:
+            others.append(self._objective.map_loss.weight)
         decay = recipe.weight_decay
         self._optimizers: list[torch.optim.Optimizer] = [
             torch.optim.AdamW(others, weight_decay=decay, fused=True)
@@ -98,4 +98,4 @@ class Stepper:
                 part.load_state_dict(saved)
 
     def _parts(self) -> list[Any]:
-        return [self.network, self._scaler, *self._optimizers, *self._extras]
+        return [self.network, self._scaler, *self._optimizers, *filter(None, [self._objective.map_loss])]

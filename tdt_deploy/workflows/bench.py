@@ -13,11 +13,11 @@ from typing import Any
 
 from tdt_deploy.cpus import available_cpus
 from tdt_deploy.dataset import Data, as_data
-from tdt_deploy.errors import BadInput
+from tdt_deploy.errors import BadInput, flag
 from tdt_deploy.files import PathLike, write_atomic
 from tdt_deploy.measure.budget import check_budget, lacking_for, read_budget
 from tdt_deploy.measure.environment import describe_environment
-from tdt_deploy.measure.process import EngineProcess, changed_fields, flag, load_engines, run_options
+from tdt_deploy.measure.process import EngineProcess, load_engines
 from tdt_deploy.measure.profile import OTHER
 from tdt_deploy.measure.results import EngineResult, Results
 from tdt_deploy.measure.scoring import Truths
@@ -28,7 +28,8 @@ from tdt_deploy.report import headline, summary, tables
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.open import engine_files, kind_of, split_engine
 from tdt_deploy.spec import SLICE_US, CheckpointOptions, Progress, no_progress
-from tdt_deploy.storage import write_json
+from tdt_deploy.storage import changed_fields, from_table, write_json
+from tdt_deploy.tracking.replay import check_replayable
 
 MAX_ENGINES = 26
 MAX_PROCESSES = 100
@@ -67,7 +68,7 @@ def bench(
     ]
     names = given + [f"{name} live +{frames}" for name in given[:1] for frames in lookahead]
     data = None if data is None else as_data(data)
-    options = run_options(keywords, "bench")
+    options = from_table(keywords, RunOptions, "bench")
     _check_ranges(len(names), seconds, processes, worst_frames)
     if paced and data is None:
         raise BadInput("--paced replays a recording. Give one with --data.")
@@ -84,6 +85,8 @@ def bench(
         ],
     )
     truths = Truths.read(data) if data else None
+    for recording in truths.recordings if truths and paced else ():
+        check_replayable(recording)
     if worst_frames and not (html and truths):
         raise BadInput("--worst-frames adds frames to the report, so it needs --html and --data.")
     limits = None

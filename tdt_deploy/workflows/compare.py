@@ -7,12 +7,12 @@ from typing import Any
 from tdt_deploy.dataset import Data, as_data
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike
-from tdt_deploy.measure.process import run_options
 from tdt_deploy.measure.results import read_results
 from tdt_deploy.measure.scoring import Truths
 from tdt_deploy.measure.verdict import Comparison, Tolerance, worst
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.spec import Progress, no_progress
+from tdt_deploy.storage import from_table
 from tdt_deploy.workflows.compare_engines import compare_engines
 from tdt_deploy.workflows.compare_saved import compare_saved
 
@@ -41,7 +41,7 @@ def compare(
         if not 0 <= value < math.inf:
             raise BadInput(f"{flag} is {value}. Give a finite number that is not negative.")
     tolerance = Tolerance(threshold, MAX_LOSS_PX if max_loss is None else max_loss)
-    how = run_options(options, "compare")
+    how = from_table(options, RunOptions, "compare")
     saved = [Path(side).suffix.lower() == ".json" for side in (base, new)]
     if all(saved):
         if (data, base_python, how) != (None, None, RunOptions()):

@@ -88,7 +88,17 @@ def compress(
                 run.save(folder)
             steps = run.rounds[number].recipe
             network, own = starting_network(steps, last)[0], RunFolder(folder / f"round-{number + 1}", steps)
-            last = fit(network, steps, dataset, own, bool(last), True, device, progress, log).last
+            last = fit(
+                network,
+                steps,
+                dataset,
+                own,
+                progress,
+                log,
+                fine_tuning=bool(last),
+                resume=True,
+                device=device,
+            ).last
             started = time.monotonic()
         assert last
         student = load_checkpoint(last)
@@ -98,7 +108,7 @@ def compress(
         loss_px = sides[1].accuracy.mean_px - sides[0].accuracy.mean_px
     if max_loss is None:
         max_loss = spec.MAX_STUDENT_LOSS_PX if sides[0].accuracy else spec.MAX_STUDENT_DRIFT_PX
-    notes = (*teacher.notes, *data.notes(), *_notes(sides[0], held_out))
+    notes = (*teacher.notes, *_notes(sides[0], held_out))
     if not loss_px <= max_loss:
         return Compressed(last, *sides, loss_px, False, notes, recipe.architecture.causal)
     save_checkpoint(student.network, output, teacher=teacher.origin)

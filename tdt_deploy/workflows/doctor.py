@@ -4,12 +4,9 @@ import importlib
 from dataclasses import dataclass
 
 from tdt_deploy.errors import Unavailable, first_line
-from tdt_deploy.extras import install_command, is_installed
+from tdt_deploy.extras import OPTIONAL, install_command, is_installed
 from tdt_deploy.runners.gpu import find_gpu
-from tdt_deploy.runtimes import PACKAGES, RUNTIMES
-
-_MODULES = {name: package.purpose for name, package in PACKAGES.items()}
-_MODULES |= {"faery": "camera files", "hdf5plugin": "HDF5 with Blosc compression"}
+from tdt_deploy.runtimes import RUNTIMES
 
 
 @dataclass(frozen=True)
@@ -27,12 +24,12 @@ def examine() -> list[Component]:
         status = str(gpu) if has_gpu else f"none: {gpu}"
     except Unavailable as error:
         has_gpu, works, status = True, False, str(error)
-    modules = [_module(name, has_gpu) for name in _MODULES]
+    modules = [_module(name, has_gpu) for name in OPTIONAL]
     return [Component("GPU", "running engines", works, status), *modules]
 
 
 def _module(name: str, has_gpu: bool) -> Component:
-    purpose = _MODULES[name]
+    purpose = OPTIONAL[name].purpose
     if not is_installed(name):
         return Component(name, purpose, False, f"not installed: {install_command(name)}")
     try:

@@ -1,13 +1,13 @@
 """The options of `export`, which are also the keys of its recipes."""
 
 import itertools
-import json
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
+import msgspec
 from msgspec import Meta
 
 from tdt_deploy import spec, storage
@@ -51,10 +51,8 @@ class ExportOptions(CheckpointOptions):
             )
 
     def to_toml(self) -> str:
-        """As a recipe, without the defaults. JSON's strings, numbers and lists are also TOML's."""
-        defaults = asdict(ExportOptions())
-        changed = {key: value for key, value in asdict(self).items() if value != defaults[key]}
-        return "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in changed.items())
+        """As a recipe, without the defaults."""
+        return msgspec.toml.encode(storage.changed_fields(self)).decode()
 
 
 def read_options(recipe: PathLike | None, overrides: Mapping[str, Any]) -> ExportOptions:

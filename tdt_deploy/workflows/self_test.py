@@ -22,7 +22,7 @@ from tdt_deploy.metrics import logit_error
 from tdt_deploy.model.weights import DESCRIPTION_KEY, Origin, Weights, read_description
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.gpu import find_gpu
-from tdt_deploy.runners.open import open_runner
+from tdt_deploy.runners.open import has_runtime, open_runner
 from tdt_deploy.runtimes import DEFAULT_RUNTIME, RUNTIMES, Runtime
 from tdt_deploy.spec import PAPER_GPU_ARCH, Precision, Progress, no_progress
 from tdt_deploy.workflows.artifact import Converter
@@ -76,7 +76,7 @@ def self_test(progress: Progress = no_progress) -> list[Outcome]:
 
 def _cases() -> Iterator[Case]:
     for runtime in RUNTIMES.values():
-        if not any(map(is_installed, runtime.packages)):
+        if not has_runtime(runtime):
             continue
         if runtime.style:
             yield from (Case(runtime, precision) for precision in get_args(Precision))
@@ -99,16 +99,14 @@ def _run(case: Case, converter: Converter, folder: Path, answers: dict[str, np.n
     if runtime.runs != "checkpoint":
         shaped_for = runtime if runtime.style else DEFAULT_RUNTIME["plan"]
         shape = ExportOptions(case.precision, shaped_for.name, len(frames), live=case.live)
-        no_gpu = runtime.runs == "plan" and isinstance(find_gpu(), str)
-        if no_gpu and not is_installed("tensorrt_rtx"):
+        no_gpu = runtime.device == "cuda" and isinstance(find_gpu(), str)
+        if no_gpu and not (runtime.runs == "plan" and is_installed("tensorrt_rtx")):
             return Outcome(case, "not run", "there is no GPU")
         builder = check_builder(PAPER_GPU_ARCH if no_gpu else None) if runtime.runs == "plan" else None
         made = converter.make(shape, builder)
         if no_gpu:
             return Outcome(case, "not run", f"built for {PAPER_GPU_ARCH}, but there is no GPU")
-        write_artifact(
-            path := folder / ("test.engine" if builder else "test.onnx"), made.content, made.manifest
-        )
+        write_artifact(path := folder / f"test{runtime.suffix}", made.content, made.manifest)
     with open_runner(f"{runtime.name}:{path}", options) as runner:
         calls = frames.reshape(-1, *runner.signature.frames.shape)
         got = np.concatenate([np.concatenate(runner.logits(call), -1)[0] for call in calls])

@@ -3,17 +3,18 @@
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 from tdt_deploy.dataset import Data, as_data
 from tdt_deploy.dataset.labels import STRIDE_20_HZ
-from tdt_deploy.errors import BadInput
+from tdt_deploy.errors import BadInput, listed
 from tdt_deploy.files import PathLike, atomic_path
 from tdt_deploy.outputs import SUBMISSION, TRACK, VIDEO, check_outputs
 from tdt_deploy.postprocess.stream import Postprocess
 from tdt_deploy.report.video import check_video, filmed
 from tdt_deploy.report.video_files import open_video
 from tdt_deploy.runners.base import RunOptions
-from tdt_deploy.runners.open import engine_files
+from tdt_deploy.runners.open import engine_files, kind_of, split_engine
 from tdt_deploy.spec import Progress, no_progress
 from tdt_deploy.tracking.predictions import Format, PredictionWriter
 from tdt_deploy.tracking.tracker import PaperTrack, Tracker
@@ -45,6 +46,10 @@ def track(
     """The challenge's format has `rate_hz` rows a second: by default, one per label or else per frame."""
     if rate_hz is not None and (format != "challenge" or rate_hz not in _STRIDES):
         raise BadInput("--rate is 20 or 100, and needs --format challenge. The table has every frame.")
+    if format not in get_args(Format):
+        raise BadInput(f"The format is {format!r}. Choose from: {listed(get_args(Format))}.")
+    if kind_of(split_engine(engine)[1]) != "checkpoint":
+        options.refuse_checkpoint_options()
     data = as_data(data)
     kind = SUBMISSION if format == "challenge" else TRACK
     check_outputs([(output, kind), (video, VIDEO)], [*data.files(), *engine_files(engine)])

@@ -14,14 +14,13 @@ from tdt_deploy.convert.engine import check_builder
 from tdt_deploy.convert.selection import CalibrationRecipe
 from tdt_deploy.dataset import Data, as_data
 from tdt_deploy.errors import BadInput, CheckFailed, TdtError, Unavailable
-from tdt_deploy.extras import is_installed
 from tdt_deploy.files import PathLike, write_atomic
 from tdt_deploy.manifest import write_artifact
 from tdt_deploy.measure.timing import time_calls
 from tdt_deploy.model.checkpoint import load_checkpoint
 from tdt_deploy.outputs import TUNED_RECIPE, check_artifact, check_file_name, check_output
 from tdt_deploy.runners.base import Runner, RunOptions
-from tdt_deploy.runners.open import kind_of, open_runner
+from tdt_deploy.runners.open import has_runtime, kind_of, open_runner
 from tdt_deploy.runtimes import RUNTIMES, STYLES
 from tdt_deploy.spec import Precision, Progress, no_progress
 from tdt_deploy.workflows.artifact import Converter
@@ -30,7 +29,6 @@ from tdt_deploy.workflows.export import Exported, export
 from tdt_deploy.workflows.export_check import INT8_FRAMES, LIVE_FRAMES, Reference, Sample
 from tdt_deploy.workflows.export_options import ExportOptions, describe, forms_to_try, read_options
 
-_SUFFIXES = {"graph": ".onnx", "plan": ".engine"}
 _FINALISTS = 4
 _RECIPE_HEADER = "# Chosen by tdt-deploy tune. Use it with export --recipe.\n"
 
@@ -112,12 +110,10 @@ def _outputs(output: Path) -> dict[str, Path]:
     """The runtimes to try, each with the file that it would be written to."""
     kind, found = kind_of(output), {}
     for runtime in map(RUNTIMES.__getitem__, STYLES):
-        if kind in (runtime.runs, "checkpoint") and any(map(is_installed, runtime.packages)):
+        if kind in (runtime.runs, "checkpoint") and has_runtime(runtime):
             if runtime.runs == "plan" and not _has_builder():
                 continue
-            found[runtime.name] = (
-                output if kind == runtime.runs else Path(f"{output}{_SUFFIXES[runtime.runs]}")
-            )
+            found[runtime.name] = output if kind == runtime.runs else Path(f"{output}{runtime.suffix}")
     if not found:
         raise Unavailable(
             f"Tuning {output} needs a GPU and TensorRT on this machine. Run tdt-deploy doctor, "
@@ -213,10 +209,10 @@ class _Search:
         return partial(runner.run, np.resize(self.reference.sample.frames, runner.signature.frames.shape))
 
     def _open(self, options: ExportOptions) -> Runner:
-        kind = RUNTIMES[str(options.runtime)].runs
-        path = self.folder / f"{hash(options):x}{_SUFFIXES[kind]}"
+        runtime = RUNTIMES[str(options.runtime)]
+        path = self.folder / f"{hash(options):x}{runtime.suffix}"
         if not path.exists():
-            made = self.converter.make(options, check_builder(None) if kind == "plan" else None)
+            made = self.converter.make(options, check_builder(None) if runtime.runs == "plan" else None)
             write_artifact(path, made.content, made.manifest)
         return open_runner(path, self.run_options)
 

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from recordings import pupil_path, write_dataset, write_recording
@@ -230,3 +231,14 @@ def test_one_command_plots_error_against_lookahead(cli, tmp_path, small_checkpoi
     cli("bench", "--engine", small_checkpoint, *arguments, "--json", "r.json", "--html", "r.html")
     assert [result.lookahead for result in read_results("r.json").results] == [None, 0, 2]
     assert "error against lookahead" in (tmp_path / "r.html").read_text(encoding="utf-8")
+
+
+def test_data_that_cannot_be_replayed_is_refused_before_any_engine_loads(cli):
+    with h5py.File("seet.h5", "w") as file:
+        file["events"] = [[200, 230, 170, 1], [5000, 10, 10, 0]]
+        file["frame_ts"] = [100, 4500, 8900]
+    Path("broken.onnx").write_text("not a graph")
+    assert (
+        "cannot be replayed"
+        in cli("bench", "--engine", "broken.onnx", "--data", "seet.h5", "--paced", code=2).output
+    )

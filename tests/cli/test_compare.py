@@ -18,7 +18,6 @@ from toy_engines import MACHINE, made_up_result, made_up_results, toy_engine
 
 import tdt_deploy
 from tdt_deploy import storage
-from tdt_deploy.measure import timing
 from tdt_deploy.measure.worker import Worker
 from tdt_deploy.model.checkpoint import load_checkpoint, save_authors_layout
 from tdt_deploy.model.probe import probe_frames
@@ -118,9 +117,9 @@ def test_pairs_are_added_until_the_interval_decides(cli, monkeypatch, log_ratios
             pass
 
     remaining = iter(log_ratios)
-    monkeypatch.setattr(timing, "WARM_UP_S", 0)
+    monkeypatch.setattr(compare, "WARM_UP_S", 0)
     monkeypatch.setattr(compare, "EngineProcess", Process)
-    monkeypatch.setattr(compare, "log_ratio", lambda turns, threads: next(remaining))
+    monkeypatch.setattr("tdt_deploy.measure.pairs.log_ratio", lambda turns, threads: next(remaining))
     engine = toy_engine("a.onnx")
     cli("compare", engine, engine, "--threads", 1, "--seconds", seconds, "--json", "c.json", code=code)
     assert finding()["ratio"]["processes"] == pairs
@@ -234,3 +233,16 @@ def test_bad_input(cli, arguments, words):
     toy_engine("a.onnx")
     write_recording("data", labels="zeros")
     assert words in cli("compare", *arguments.split(), code=2).output
+
+
+def test_a_checkpoint_and_its_export_are_of_one_source(small_checkpoint):
+    tdt_deploy.export(small_checkpoint, "a.onnx", window=2, calib=probe_frames(2), max_drift=100)
+    engines = str(small_checkpoint), "a.onnx", "demo-live"
+    checkpoint, exported, other = (Worker(print).load(engine, {}).source for engine in engines)
+    assert checkpoint == exported != other
+
+
+@pytest.mark.parametrize("command", ["compare a.onnx a.onnx", "track data --engine a.onnx -o a.csv"])
+def test_a_checkpoints_flags_are_not_ignored_on_an_export(cli, command):
+    toy_engine("a.onnx"), write_recording("data")
+    assert "Give them to export" in cli(*command.split(), "--without", "mamba", code=2).output

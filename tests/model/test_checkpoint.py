@@ -209,6 +209,7 @@ def test_a_pickled_function_is_never_called(tmp_path, state):
     ("wrap", "raw_name", "ema_name"),
     [
         (lambda raw, ema: {"model_ema": ema, "model": raw}, "model", "model_ema"),
+        (lambda raw, other: {"teacher": other, "model": raw}, "model", "teacher"),
         (
             lambda raw, ema: {
                 "state_dict": {f"ema.module.{key}": value for key, value in ema.items()} | raw,

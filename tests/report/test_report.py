@@ -17,10 +17,10 @@ from tdt_deploy.measure.results import Check
 from tdt_deploy.measure.scoring import Truths
 from tdt_deploy.measure.session import Measured
 from tdt_deploy.measure.timing import Latency
+from tdt_deploy.measure.worst import worst_frames
 from tdt_deploy.report import headline, tables
 from tdt_deploy.report.diagnosis import diagnose
 from tdt_deploy.report.page import render_report
-from tdt_deploy.report.worst import worst_frames
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.tracking.tracker import Track
 

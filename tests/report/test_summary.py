@@ -3,6 +3,7 @@ from markdown_it import MarkdownIt
 from toy_engines import made_up_result, made_up_results
 
 from tdt_deploy.report import summary
+from tdt_deploy.report.headline import unsteady
 
 
 @pytest.mark.parametrize(
@@ -28,3 +29,10 @@ def test_benchmark_entries():
     results = made_up_results(made_up_result("a", 10, error_px=2.5), made_up_result("b", 4))
     entries = [(entry["name"], entry["unit"], entry["value"]) for entry in summary.benchmark_entries(results)]
     assert entries == [("a p50", "ms", 10), ("a mean error", "px", 2.5), ("b p50", "ms", 4)]
+
+
+def test_a_doubt_is_not_repeated_as_a_note():
+    result = made_up_result(spread=0.3)
+    results = made_up_results(result, notes=[*unsteady("a.onnx", result), "Another note."])
+    text = summary.bench_markdown(results)
+    assert text.count("between processes") == 1 and "Another note" in text

@@ -86,3 +86,9 @@ def test_results_outlive_the_next_call_and_shapes_are_checked(graph, runtime):
         np.testing.assert_array_equal(first.confidence, kept)
         with pytest.raises(BadInput, match=r"not uint8 \(1, 5,"):
             runner.run(probe_frames(5)[None])
+
+
+@pytest.mark.parametrize("options", [{"window": 0}, {"threads": -1}, {"threads": 10**6}, {"device": "gpu"}])
+def test_bad_run_options_are_refused_where_they_are_made(options):
+    with pytest.raises(BadInput, match=next(iter(options))):
+        RunOptions(**options)

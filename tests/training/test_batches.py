@@ -11,7 +11,7 @@ from recordings import write_recording
 from tdt_deploy import Data
 from tdt_deploy.training.augment import augment
 from tdt_deploy.training.batches import Batches
-from tdt_deploy.training.cache import Cached, build_frames, cached
+from tdt_deploy.training.cache import Cached, cached, write_cache
 from tdt_deploy.training.recipe import Augment, Phase, Recipe
 from tdt_deploy.training.split import split_recordings
 
@@ -73,7 +73,7 @@ def test_the_cache_holds_the_frames_and_is_not_used_for_other_options_or_a_chang
 ):
     def place(data):
         [item] = split_recordings(data, None, 0).training
-        build_frames(item, target := cached(item, representation, tmp_path / "cache"))
+        write_cache(item, target := cached(item, representation, tmp_path / "cache"))
         return target
 
     data = Data(write_recording(tmp_path))

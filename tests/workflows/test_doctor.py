@@ -59,3 +59,9 @@ def test_a_new_runtime_is_one_runner_and_one_record(cli, small_checkpoint, tmp_p
     with open_runner(tmp_path / "a.onnx") as runner:
         assert runner.runtime == "other"
     assert self_test.Case(record, "int8", live=True) in self_test._cases()
+
+
+def test_a_gpu_provider_with_no_gpu_is_not_a_failure(monkeypatch):
+    monkeypatch.setattr(self_test, "_cases", lambda: [self_test.Case(RUNTIMES["onnxruntime-cuda"], "fp32")])
+    monkeypatch.setattr(self_test, "find_gpu", lambda: "no driver")
+    assert [outcome.result for outcome in self_test.self_test()] == ["not run"]

@@ -207,7 +207,7 @@ def test_bundled_recipes_are_valid_and_options_survive_a_recipe(tmp_path, small_
     assert {"cpu", "rtx4090", "jetson-orin", "live"} <= set(names)
     for options in [
         *(read_options(name, {}) for name in names),
-        ExportOptions(without=("mamba",), runtime="openvino"),
+        ExportOptions(without=("mamba",), runtime="openvino", max_drift=float("inf")),
     ]:
         assert describe(loaded.network.architecture, loaded.origin, options).precision == options.precision
         (tmp_path / "r.toml").write_text(options.to_toml())

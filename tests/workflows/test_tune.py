@@ -9,7 +9,7 @@ from tdt_deploy.workflows import tune as tuning
 
 @pytest.fixture(autouse=True)
 def one_runtime(monkeypatch):
-    monkeypatch.setattr(tuning, "is_installed", lambda module: module != "openvino")
+    monkeypatch.setattr(tuning, "has_runtime", lambda runtime: runtime.name != "openvino")
 
 
 def test_the_winner_is_written_with_a_recipe_that_makes_it_again(tmp_path, cli, small_checkpoint):

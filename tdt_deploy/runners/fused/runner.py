@@ -31,7 +31,9 @@ class FusedRunner(Runner):
     def __init__(self, checkpoint: Checkpoint, options: RunOptions = RunOptions()) -> None:
         network = checkpoint.network
         signature = checkpoint_signature(network.variant, options.window, options.batch)
-        super().__init__(checkpoint.path, signature, options, variant=network.variant)
+        super().__init__(
+            checkpoint.path, signature, options, variant=network.variant, origin=checkpoint.origin
+        )
         self.precision, self.architecture = "fp16", network.architecture
         self.notes += checkpoint.notes
         if part := unsupported(network.architecture):
@@ -120,7 +122,7 @@ class FusedRunner(Runner):
         outside = ({OVERHEAD: call() - (self.device_ms or 0)} for _ in range(count))
         return medians(outside) | self.stage_ms()
 
-    def close(self) -> None:
+    def _close(self) -> None:
         if self._program is not None:
             del self._call
             self._program, self._launches = None, []
