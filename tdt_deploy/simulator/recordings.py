@@ -1,14 +1,16 @@
 """Write simulated recordings, with their labels, in the layout of 3ET+."""
 
+import threading
 from collections.abc import Iterator
-from itertools import islice
+from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from tdt_deploy import spec
-from tdt_deploy.dataset.read_ahead import read_ahead
+from tdt_deploy.cpus import available_cpus
 from tdt_deploy.errors import BadInput
 from tdt_deploy.events.sensor import SENSOR_3ET
 from tdt_deploy.events.slicer import Slicer
@@ -24,8 +26,14 @@ MIN_SECONDS, MAX_SECONDS = 0.1, 600
 
 _STEPS_PER_SLICE = spec.SLICE_US // STEP_US
 _STEPS_AT_ONCE = 10  # few enough that the pictures stay in the CPU's cache
-_PARTS_PER_WRITE = 20
+_STEPS_PER_WRITE = 200
 _CLOSED = 0.7  # the closure past which a label says that the eye is closed
+_MOST_THREADS = 4  # more would mostly wait for the interpreter's lock
+
+
+def eye_pool() -> ThreadPoolExecutor:
+    """For simulating several eyes at once."""
+    return ThreadPoolExecutor(min(available_cpus(), _MOST_THREADS))
 
 
 def simulate(
@@ -54,10 +62,21 @@ def simulate(
 
     slices = round(seconds * 1e6 / spec.SLICE_US)
     folders = [Path("event_data", "train", f"{seed}_{index + 1}") for index in range(recordings)]
+    ended = threading.Event()
+
+    def write(index: int) -> None:
+        labels, pieces = simulate_recording(seed, index, slices, from_below)
+        _write(scratch / folders[index], labels, takewhile(lambda _: not ended.is_set(), pieces))
+
     with atomic_path(output) as scratch:
-        for index, folder in enumerate(folders):
-            progress("Simulating", index, recordings)
-            _write(scratch / folder, *simulate_recording(seed, index, slices, from_below))
+        pool = eye_pool()
+        try:
+            progress("Simulating", 0, recordings)
+            for done, _ in enumerate(pool.map(write, range(recordings)), 1):
+                progress("Simulating", done, recordings)
+        finally:  # after an error or Ctrl-C, no thread may finish a long recording first
+            ended.set()
+            pool.shutdown(cancel_futures=True)
     return [output / folder for folder in folders]
 
 
@@ -77,10 +96,11 @@ def simulate_recording(
     labels = np.column_stack([xy, labelled.closure > _CLOSED]).astype(int)
 
     def pieces() -> Iterator[np.ndarray]:
-        starts = range(1, steps + 1, _STEPS_AT_ONCE)
-        pictures = read_ahead(eye.render(motion[at : at + _STEPS_AT_ONCE]) for at in starts)
-        while events := [camera.events(part) for part in islice(pictures, _PARTS_PER_WRITE)]:
-            yield np.concatenate(events)
+        for first in range(1, steps + 1, _STEPS_PER_WRITE):
+            starts = range(first, min(first + _STEPS_PER_WRITE, steps + 1), _STEPS_AT_ONCE)
+            yield np.concatenate(
+                [camera.events(eye.render(motion[at : at + _STEPS_AT_ONCE])) for at in starts]
+            )
 
     return labels, pieces()
 

@@ -8,20 +8,18 @@ import copy
 import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from tdt_deploy import spec
-from tdt_deploy.cpus import available_cpus
 from tdt_deploy.dataset import Recording
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import atomic_path
 from tdt_deploy.model.checkpoint import Checkpoint
 from tdt_deploy.model.network import TDTracker
-from tdt_deploy.simulator.recordings import simulate_frames
+from tdt_deploy.simulator.recordings import eye_pool, simulate_frames
 from tdt_deploy.spec import Progress, Representation
 from tdt_deploy.training.cache import Cached
 from tdt_deploy.training.fast import DTYPES, FastForm, native_precision
@@ -31,7 +29,7 @@ _AGREE_PX = 3
 HELD_OUT_EVERY = 8
 _MOST_JUDGED_FRAMES = 6_000
 _TEACHER_S_A_FRAME, _TEACHER_START_S = 0.0015, 30  # at most 15% of the minutes, past a head start
-_EYE_FRAMES = 120
+_EYE_FRAMES, _EYES_AT_ONCE = 120, 16
 _EYE_SEED = 1_000  # not one that export's check, the demo or the bundled weights use
 
 Clip = tuple[np.ndarray, np.ndarray]  # frames (T, C, 60, 80), and labels (T, 2) that are NaN if unknown
@@ -121,13 +119,13 @@ def real_clips(
 
 def simulated_clips(frames: int, representation: Representation, progress: Progress) -> Iterator[Clip]:
     """Short clips of many eyes. Their true positions are known, and the teacher may not know such eyes."""
-    eyes, workers = range(frames // _EYE_FRAMES), available_cpus()
-    with ThreadPoolExecutor(workers) as pool:
-        for first in eyes[:: 4 * workers]:  # a few at a time, so that memory stays flat
+    eyes = range(frames // _EYE_FRAMES)
+    with eye_pool() as pool:
+        for first in eyes[::_EYES_AT_ONCE]:  # a few at a time, so that memory stays flat
             progress("Simulating eyes", first, len(eyes))
             yield from pool.map(
                 lambda index: simulate_frames(_EYE_SEED, index, _EYE_FRAMES, representation, index % 2 == 1),
-                eyes[first:][: 4 * workers],
+                eyes[first:][:_EYES_AT_ONCE],
             )
 
 

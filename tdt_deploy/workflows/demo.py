@@ -25,7 +25,7 @@ from tdt_deploy.workflows.export import export
 
 # The bundled weights have seen neither seed.
 _CALIBRATION_EYES: dict[str, Any] = {"recordings": 5, "seconds": 3, "seed": 11}
-_TEST_EYES: dict[str, Any] = {"recordings": 3, "seconds": 4, "seed": 12}
+_TEST_EYES: dict[str, Any] = {"recordings": 3, "seconds": 3, "seed": 12}
 
 
 @dataclass(frozen=True)
@@ -44,46 +44,43 @@ def demo(output: PathLike, progress: Progress = no_progress) -> Demo:
     for name, eyes in (("calibration-eyes", _CALIBRATION_EYES), ("test-eyes", _TEST_EYES)):
         if not (folder / name).exists():  # an earlier run's are whole, and the same
             simulate(folder / name, progress=progress, **eyes)
-    calibrate(
-        load_checkpoint(DEMO_NAME), folder / "calibration-eyes", folder / "ranges.json", progress=progress
-    )
+    network = load_checkpoint(DEMO_NAME)
+    calibrate(network, folder / "calibration-eyes", folder / "ranges.json", "quick", progress=progress)
     files = [(folder / "ranges.json", "int8 activation ranges")]
 
-    def make(name: str, **options: str | None) -> Path:
-        manifest = export(
-            DEMO_NAME, folder / name, calib=folder / "ranges.json", progress=progress, **options
-        ).manifest
-        target = f"TensorRT on {manifest.plan.gpu_arch}" if manifest.plan else manifest.runtime
-        drift = f", drift {manifest.drift.mean_px:.3f} px" if manifest.drift else ""
-        files.append((folder / name, f"{manifest.precision} for {target}{drift}"))
+    def make(name: str, what: str, checkpoint: str = DEMO_NAME, **options: Any) -> Path:
+        options = {"calib": folder / "ranges.json"} | options
+        drift = export(checkpoint, folder / name, progress=progress, **options).manifest.drift
+        files.append((folder / name, what + (f", drift {drift.mean_px:.3f} px" if drift else "")))
         return folder / name
 
-    engines = [make("fp32.onnx"), int8 := make("int8.onnx", precision="int8")]
-    for runtime in cpu_runtimes()[1:]:
-        engines.append(make(f"int8-{runtime}.onnx", precision="int8", runtime=runtime))
-    live = export(
-        DEMO_LIVE_NAME,
-        folder / "live.onnx",
-        recipe="live",
-        calib=folder / "calibration-eyes",
-        progress=progress,
-    )
-    files.append((live.paths[0], "a live step of a causal student, which is another network, in int8"))
+    default, *others = cpu_runtimes()
+    make("fp32.onnx", f"fp32 for {default}")
+    engines = [int8 := make("int8.onnx", f"int8 for {default}", precision="int8")]
+    engines += [make(f"int8-{one}.onnx", f"int8 for {one}", precision="int8", runtime=one) for one in others]
+    student: dict[str, Any] = {
+        "checkpoint": DEMO_LIVE_NAME,
+        "live": True,
+        "calib": folder / "calibration-eyes",
+    }
+    live = make("live.onnx", "a live student, which is another network, in int8", precision="int8", **student)
     notes = []
     try:
         has_gpu = not isinstance(find_gpu(), str)
         arch = check_builder(None if has_gpu else PAPER_GPU_ARCH).gpu_arch
+        target = f"for TensorRT on {arch}"
         if has_gpu:
-            engines += [make(f"{kind}.engine", precision=kind, gpu_arch=arch) for kind in ("fp16", "int8")]
-        else:
-            make("fp16.engine", precision="fp16", gpu_arch=arch)
+            for kind in ("fp16", "int8"):
+                engines.append(make(f"{kind}.engine", f"{kind} {target}", precision=kind, gpu_arch=arch))
+        else:  # it cannot run here, and the student's is far quicker to build
+            make("fp16.engine", f"that student in fp16 {target}", precision="fp16", gpu_arch=arch, **student)
             notes.append("A TensorRT engine was built but not run: there is no GPU here.")
     except Unavailable as error:
         notes.append(f"No TensorRT engine was built. {error}")
 
     test = folder / "test-eyes"
     results = bench(
-        [DEMO_NAME, *engines, *live.paths],
+        [DEMO_NAME, *engines, live],
         data=test,
         seconds=1.5,
         processes=1,

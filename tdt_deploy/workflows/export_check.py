@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -18,7 +19,7 @@ from tdt_deploy.model.checkpoint import Checkpoint
 from tdt_deploy.model.live import LIVE_LOGITS, clip_features
 from tdt_deploy.model.network import TDTracker
 from tdt_deploy.runners.base import Runner
-from tdt_deploy.simulator.recordings import simulate_frames
+from tdt_deploy.simulator.recordings import eye_pool, simulate_frames
 from tdt_deploy.spec import SIMULATED, Progress, Representation
 from tdt_deploy.tracking.tracker import fill_windows
 
@@ -49,10 +50,10 @@ class Sample:
 
     @classmethod
     def of_eyes(cls, representation: Representation, count: int) -> "Sample":
-        eyes = (
-            simulate_frames(0, index, _EYE_FRAMES, representation) for index in range(count // _EYE_FRAMES)
-        )
-        frames, truth_xy = map(np.concatenate, zip(*eyes, strict=True))
+        eye = partial(simulate_frames, 0, slices=_EYE_FRAMES, representation=representation)
+        with eye_pool() as pool:
+            eyes = pool.map(eye, range(count // _EYE_FRAMES))
+            frames, truth_xy = map(np.concatenate, zip(*eyes, strict=True))
         return cls(frames, truth_xy, SIMULATED, len(frames))
 
     @classmethod

@@ -107,7 +107,7 @@ def test_a_slow_tick_makes_the_next_miss_their_deadlines_too():
     assert (paced.ticks, paced.missed, paced.delay_max_ms) == (6, 3, 31)
 
 
-@pytest.mark.parametrize(("seconds", "slow_calls"), [(2, 11), (0.1, 7)])
+@pytest.mark.parametrize(("seconds", "slow_calls"), [(2, 19), (0.1, 11)])
 def test_a_slow_engine_gets_more_calls_until_the_overtime_is_spent(seconds, slow_calls):
     now = [0.0]
 
@@ -120,5 +120,5 @@ def test_a_slow_engine_gets_more_calls_until_the_overtime_is_spent(seconds, slow
         return turn
 
     turns = [[timing.Turn([800] * 3)], [timing.Turn([10] * 99)]]
-    timing.catch_up([engine(800), engine(10)], turns, 11, seconds, lambda: now[0])
+    timing.catch_up([engine(800), engine(10)], turns, 19, seconds, lambda: now[0])
     assert len(timing.samples_of(turns[0])) == slow_calls and len(turns[1]) == len(turns[0])

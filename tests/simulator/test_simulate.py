@@ -1,13 +1,16 @@
 import re
 import subprocess
 import sys
+import threading
+import time
 
 import h5py
 import numpy as np
 import pytest
 
 from tdt_deploy import Data
-from tdt_deploy.simulator.camera import Camera
+from tdt_deploy.simulator import recordings
+from tdt_deploy.simulator.camera import EVENT, Camera
 from tdt_deploy.simulator.eye import CELLS_PER_PX, SHAPE, Eye
 from tdt_deploy.simulator.motion import Motion, draw_motion
 from tdt_deploy.simulator.recordings import simulate
@@ -122,3 +125,24 @@ def test_a_full_disk_is_an_error_and_leaves_nothing(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 3 and done.stderr.count("\n") == 1 and "disk is full" in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_an_interruption_stops_the_other_recordings_and_leaves_nothing(tmp_path, monkeypatch):
+    running, made = threading.Event(), []
+
+    def recording(seed, index, *_):
+        def pieces():
+            if index == 0 and running.wait(1):
+                raise KeyboardInterrupt
+            running.set()
+            for _ in range(1000):
+                made.append(time.sleep(0.001))
+                yield np.zeros(1, EVENT)
+
+        return np.zeros((1, 3)), pieces()
+
+    monkeypatch.setattr(recordings, "available_cpus", lambda: 2)
+    monkeypatch.setattr(recordings, "simulate_recording", recording)
+    with pytest.raises(KeyboardInterrupt):
+        simulate(tmp_path / "eyes", 50, 600)
+    assert len(made) < 1000 and not list(tmp_path.iterdir())
