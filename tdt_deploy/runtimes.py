@@ -22,7 +22,7 @@ class GraphStyle:
     uint8: bool = True  # whether it computes in uint8. If not, frames are cast at once and int8 is signed
     integer_convs: bool = False  # its int8 convolutions need an int32 bias and a quantised output
     most_cells: int | None = None  # that it takes in one tensor
-    piece_cells: int | None = 10**8  # larger maps are convolved a piece at a time
+    piece_cells: int | None = 5 * 10**7  # larger maps are convolved a piece at a time
     first_conv: Literal["plain", "wide pixels", "paired rows"] = "plain"  # int8 kernels starve on 2 channels
 
     def gru(self, steps: int) -> GruForm:

@@ -3,6 +3,8 @@
 Those modules import heavy code inside that function, so that `--help` stays quick.
 """
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -26,6 +28,7 @@ _SECTIONS = {
     "Training": ("train", "simulate"),
 }
 COMMANDS = tuple(name for names in _SECTIONS.values() for name in names)
+_ALLOCATIONS_A_COLLECTION = 50_000
 _MEMORY_ADVICE = {
     **dict.fromkeys(("export", "tune", "train"), "Try a smaller --batch or --window."),
     **dict.fromkeys(("build", "bench", "compare", "track"), SMALLER_ENGINE),
@@ -53,6 +56,9 @@ class _Commands(click.Group):
                 stream.reconfigure(errors="backslashreplace")
         if cpu_quota():  # PyTorch and NumPy size their pools by the cores, and read this as they load
             os.environ.setdefault("OMP_NUM_THREADS", str(available_cpus()))
+        # Collections while PyTorch loads, and again at exit, would cost every command over half a second.
+        gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
+        atexit.register(gc.freeze)
         return super().main(*arguments, **settings)
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -67,7 +67,7 @@ def network_graph(weights: Weights, manifest: Manifest, ranges: Ranges | None = 
 def _in_pieces(
     layers: Layers, frames: Maps, window: int, convolved: Callable[[Maps, int, int], Value]
 ) -> Value:
-    """Large maps a few hundred frames at a time, so that memory hardly grows with the window or batch."""
+    """Large maps about a hundred frames at a time, so that memory hardly grows with the window or batch."""
     g, network, batch = layers.graph, layers.weights.architecture, layers.batch
     most = max((layers.style.piece_cells or 1 << 62) // network.largest_map(joined=True), spec.DEFAULT_WINDOW)
     if batch * window <= most:

@@ -29,8 +29,9 @@ def _every_slice(chunks: Iterator[np.ndarray]) -> Iterator[tuple[int, np.ndarray
     held = next(chunks)
     end_us = int(held["t"].min())
     for chunk in itertools.chain(chunks, [None]):
-        held = held if chunk is None else np.concatenate([held, chunk])
-        held = held[held["t"].argsort(kind="stable")]
+        if chunk is not None:  # as bytes: NumPy would copy a field at a time
+            held = np.concatenate([held.view(np.uint8), chunk.view(np.uint8)]).view(held.dtype)
+        held = held.take(held["t"].argsort(kind="stable"))
         t_us, start = held["t"].copy(), 0
         while chunk is None or end_us + SLICE_US <= t_us[-1] - clock.MAX_DISORDER_US:
             end_us += SLICE_US
