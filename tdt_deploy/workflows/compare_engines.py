@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from tdt_deploy.measure.answers import Pair, on_simulated, on_unlabelled
 from tdt_deploy.measure.counts import count_engine
 from tdt_deploy.measure.pairs import Ratios, unwatched
 from tdt_deploy.measure.process import EngineProcess, Loaded, load_engines
-from tdt_deploy.measure.scoring import Truths
+from tdt_deploy.measure.scoring import Tracks, Truths
 from tdt_deploy.measure.timing import SHORTEST_TURN_S, WARM_UP_S, Turn, samples_of, take_rounds
 from tdt_deploy.measure.verdict import (
     FEWEST_PROCESSES,
@@ -109,6 +110,16 @@ def _describe(process: EngineProcess) -> Side:
     return Side(process.engine, None, None, found.package, found.versions, count_engine(process.engine))
 
 
+def _track_both(pair: list[EngineProcess], at_once: bool, progress: Progress, data: Data) -> list[Tracks]:
+    if not at_once:
+        return [process.track(data, progress) for process in pair]
+    pool = ThreadPoolExecutor(1)
+    base = pool.submit(pair[0].track, data)
+    pool.shutdown(wait=False)  # after Ctrl-C, it ends with its process
+    new = pair[1].track(data, progress)
+    return [base.result(), new]
+
+
 def _judge_answers(
     pair: list[EngineProcess],
     loaded: list[Loaded],
@@ -116,14 +127,15 @@ def _judge_answers(
     max_loss_px: float,
     progress: Progress,
 ) -> AnswerVerdict:
+    track = partial(_track_both, pair, all(engine.threads == 1 for engine in loaded), progress)
     if truths and truths.labelled:
-        base, new = (truths.score(process.track(truths.data, progress)) for process in pair)
+        base, new = map(truths.score, track(truths.data))
         assert base and new
         return on_labelled(base.mean_px, new.mean_px, max_loss_px, str(truths.data.path))
     one_checkpoint = loaded[0].source is not None and len({(e.source, e.lookahead) for e in loaded}) == 1
 
     def tracked(data: Data) -> Pair:
-        base_xy, new_xy = (np.concatenate(process.track(data, progress)) for process in pair)
+        base_xy, new_xy = map(np.concatenate, track(data))
         return Pair(base_xy, new_xy, one_checkpoint)
 
     with tempfile.TemporaryDirectory(prefix="tdt-deploy-") as folder:
