@@ -1,4 +1,4 @@
-"""A teacher and its students in int8, side by side: time, error, and `track` on ten minutes of events.
+"""A teacher and its students in int8, side by side: a call's time, and `track` on ten minutes of events.
 
 Each runs on the CPU runtime that is the fastest for it. Windows get two threads. A live tick gets one, and
 goes from events to a post-processed position. The long recording repeats the first of --data. The teacher
@@ -41,19 +41,19 @@ def track_s(engine: str, recording: Path) -> float:
 
 
 def side_by_side(setup: Setup, checkpoints: list[str], live: bool, recording: Path) -> list[Row]:
-    kinds = [("fp32", "onnxruntime"), *(("int8", runtime) for runtime in cpu_runtimes())]
+    runtimes = cpu_runtimes()
     shape = {"live": live, "window": setup.window, "calib": setup.calib, "max_drift": 100}
     engines = []
     for index, checkpoint in enumerate(checkpoints):
-        for precision, runtime in kinds:
-            engines.append(setup.folder / f"{index}-{live}-{precision}-{runtime}.onnx")
-            export(checkpoint, engines[-1], precision=precision, runtime=runtime, **shape)
+        for runtime in runtimes:
+            engines.append(setup.folder / f"{index}-{live}-{runtime}.onnx")
+            export(checkpoint, engines[-1], precision="int8", runtime=runtime, **shape)
     effort = {"seconds": 0.01, "processes": 1} if setup.quick else {}
     results = bench(engines, data=setup.data, threads=1 if live else 2, **effort).results
     rows, teacher_ms = [], None
     for index, checkpoint in enumerate(checkpoints):
-        exact, *rounded = results[index * len(kinds) :][: len(kinds)]
-        best = min(rounded, key=lambda result: result.latency_ms.p50)
+        own = results[index * len(runtimes) :][: len(runtimes)]
+        best = min(own, key=lambda result: result.latency_ms.p50)
         teacher_ms = teacher_ms or best.latency_ms.p50
         rows.append(
             {
@@ -62,8 +62,6 @@ def side_by_side(setup: Setup, checkpoints: list[str], live: bool, recording: Pa
                 "runtime": best.runtime,
                 "p50 ms": float(f"{best.latency_ms.p50:.3g}"),
                 "speed-up": round(teacher_ms / best.latency_ms.p50, 1),
-                "fp32 error px": round(exact.accuracy.mean_px, 2),
-                "int8 error px": round(best.accuracy.mean_px, 2),
                 "track s": None if live and not index else round(track_s(best.engine, recording), 1),
             }
         )
