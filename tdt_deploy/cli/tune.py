@@ -5,7 +5,7 @@ import click
 from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
 from tdt_deploy.cli.data_options import data_options
 from tdt_deploy.cli.help import FINER, Command, option_in
-from tdt_deploy.spec import DEFAULT_MAX_DRIFT_PX, MAX_THREADS
+from tdt_deploy.spec import DEFAULT_MAX_DRIFT_PX, DEFAULT_WINDOW, MAX_THREADS
 
 if TYPE_CHECKING:
     from tdt_deploy.workflows.tune import Trial
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     metavar="PX",
     help="Allowed mean drift from PyTorch.",
 )
-@option_in(FINER, "--window", default=100, show_default=True, help="Frames a window.")
+@option_in(FINER, "--window", default=DEFAULT_WINDOW, show_default=True, help="Frames a window.")
 @option_in(FINER, "--batch", default=1, show_default=True, help="Windows a call.")
 @click.option("--live", is_flag=True, help="Tune a live step, not a window.")
 @click.option("--lookahead", type=int, metavar="N", help="A live step answers N frames late.  [default: 0]")

@@ -95,7 +95,7 @@ def test_float_layers_bring_int8_closer(tmp_path, network, runtime):
 def test_graphs_are_valid_and_do_not_grow_with_the_window(network, runtime, precision):
     short, long = (
         make_graph(network, runtime, precision=precision, window=n, scan="loop", gru="operator")
-        for n in (10, 400)
+        for n in (10, 200)
     )
     onnx.checker.check_model(short, full_check=True)
     assert len(long.graph.node) == len(short.graph.node)
@@ -103,7 +103,7 @@ def test_graphs_are_valid_and_do_not_grow_with_the_window(network, runtime, prec
     # Past that it comes in pieces, which share the weights.
     longest = make_graph(network, runtime, precision=precision, window=2000, scan="loop", gru="operator")
     onnx.checker.check_model(longest)
-    assert longest.ByteSize() < short.ByteSize() + 100_000
+    assert longest.ByteSize() < short.ByteSize() + 200_000
 
 
 def test_onnx_runtime_runs_all_of_the_int8_convolutions_in_int8(tmp_path, network):

@@ -44,7 +44,7 @@ def test_logits(tmp_path, golden, filter_checkpoint, golden_frames, golden_outpu
     [
         ("onnxruntime", "int8", 0.10),
         ("openvino", "int8", 0.10),
-        ("tensorrt", "int8", 0.15),
+        pytest.param("tensorrt", "int8", 0.15, marks=pytest.mark.slow),
         ("tensorrt", "fp16", 0.02),
     ],
 )
@@ -95,7 +95,8 @@ def with_fixation(folder, event_data, before_s, after_s, movement=True):
     return Data(folder / "long.h5", sensor=(640, 480))
 
 
-@pytest.mark.parametrize(("before_s", "after_s"), [pytest.param(20, 0, marks=pytest.mark.slow), (296, 296)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("before_s", "after_s"), [(20, 0), (296, 296)])
 def test_calibration_and_its_check_find_the_movement(
     tmp_path, golden, event_data, golden_outputs, before_s, after_s
 ):
