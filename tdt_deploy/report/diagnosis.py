@@ -22,7 +22,7 @@ _EVENT_BOUNDS = (100, 300, 1_000, 3_000)
 _WINDOW_END = 0.1  # of its frames
 _RECOVERY_FRAMES = 30
 _LEAST_CAUSE = 0.1  # of the mean error
-_NEARLY = 0.8
+_NEARLY = 0.7
 
 Kinds = dict[str, np.ndarray]  # which frames (N,) are of each kind
 
