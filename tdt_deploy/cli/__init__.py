@@ -3,7 +3,6 @@
 Those modules import heavy code inside that function, so that `--help` stays quick.
 """
 
-import atexit
 import gc
 import importlib
 import io
@@ -56,9 +55,8 @@ class _Commands(click.Group):
                 stream.reconfigure(errors="backslashreplace")
         if cpu_quota():  # PyTorch and NumPy size their pools by the cores, and read this as they load
             os.environ.setdefault("OMP_NUM_THREADS", str(available_cpus()))
-        # Collections while PyTorch loads, and again at exit, would cost every command over half a second.
+        # At the default rate, collections add about a quarter to the time that PyTorch takes to load.
         gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
-        atexit.register(gc.freeze)
         return super().main(*arguments, **settings)
 
     def invoke(self, ctx: click.Context) -> Any:
