@@ -44,8 +44,8 @@ def demo(output: PathLike, progress: Progress = no_progress) -> Demo:
     for name, eyes in (("calibration-eyes", _CALIBRATION_EYES), ("test-eyes", _TEST_EYES)):
         if not (folder / name).exists():  # an earlier run's are whole, and the same
             simulate(folder / name, progress=progress, **eyes)
-    network = load_checkpoint(DEMO_NAME)
-    calibrate(network, folder / "calibration-eyes", folder / "ranges.json", "quick", progress=progress)
+    weights = load_checkpoint(DEMO_NAME)
+    calibrate(weights, folder / "calibration-eyes", folder / "ranges.json", "quick", progress=progress)
     files = [(folder / "ranges.json", "int8 activation ranges")]
 
     def make(name: str, what: str, checkpoint: str = DEMO_NAME, **options: Any) -> Path:
