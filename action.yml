@@ -7,7 +7,7 @@ inputs:
   engine:
     description: A committed .onnx or .engine file, in place of a checkpoint.
   recipe:
-    description: How to export it. cpu (int8), cpu-openvino, live, rtx4090, jetson-orin, or a recipe file.
+    description: How to export it. cpu (int8), cpu-openvino, cpu-arm, live, rtx4090, jetson-orin, or a recipe file.
     default: cpu
   data:
     description: Recordings to judge the answers on. Without them, simulated eyes.
@@ -22,7 +22,7 @@ inputs:
     description: The commit to compare with.
     default: ${{ github.event.pull_request.base.sha || github.event.before }}
   flags:
-    description: More flags for tdt-deploy compare, such as --max-loss 0.2 or --sensor 346x260.
+    description: More flags for tdt-deploy compare, such as --max-loss 0.2 or --sensor 346x260 for data.
   export_flags:
     description: More flags for tdt-deploy export, such as --sensor 346x260 for the recordings in calib.
   extras:
