@@ -6,11 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from seeded import SMALL, seeded_network
+
 from tdt_deploy import Data, storage
 from tdt_deploy.cli.output import show_table
 from tdt_deploy.measure.environment import describe_environment
 from tdt_deploy.model.checkpoint import save_checkpoint
-from tdt_deploy.model.seeded import SMALL, seeded_network
 from tdt_deploy.simulator.recordings import simulate
 
 Row = dict[str, str | float | int | None]

@@ -10,8 +10,8 @@ HERE = Path(__file__).parent
 BLOCK = re.compile(r"(<!-- results: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 # A virtual machine gives only the family.
 CPU_NAMES = {
-    "AMD EPYC (cpu family 25, model 1)": "two Zen 3 cores (AVX2)",
-    "AMD EPYC (cpu family 26, model 2)": "two Zen 5 cores (AVX-512)",
+    "AMD EPYC (cpu family 25, model 1)": "Zen 3 (AVX2)",
+    "AMD EPYC (cpu family 26, model 2)": "Zen 5 (AVX-512)",
 }
 
 
@@ -49,7 +49,8 @@ def table(name: str) -> str:
     )
     lines = [f"| {' | '.join(head)} |", f"|{'|'.join(rule)}|", *(f"| {' | '.join(row)} |" for row in body)]
     cpu = CPU_NAMES.get(machine["cpu"], machine["cpu"])
-    return "\n".join([*lines, "", f"On {cpu}.", ""])
+    cores = "" if "cores" in head else f", {machine['cores']} core{'s' if machine['cores'] > 1 else ''}"
+    return "\n".join([*lines, "", f"On {cpu}{cores}.", ""])
 
 
 def main() -> None:

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from safetensors.torch import save_file
+from scenes import scene_events
 from torch import nn
 from torch.nn import functional
 
 from tdt_deploy.postprocess.graph import BLOCK, BLOCKS
 from tdt_deploy.simulator.motion import ACTIVITIES, log_uniform
 from tdt_deploy.simulator.recordings import frames_of, simulate_recording
-from tdt_deploy.simulator.scenes import scene_events
 
 SEED = 900
 EYE_FRAMES, SCENE_FRAMES, CLIP_FRAMES = 300, 40, 96

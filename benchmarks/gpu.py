@@ -22,6 +22,7 @@ sys.path.insert(1, str(Path(__file__).resolve().parents[1]))  # it runs from a c
 import gpu_contenders as contenders
 import numpy as np
 import torch
+from seeded import SMALL, seeded_network
 
 from tdt_deploy import TdtError, Unavailable, storage
 from tdt_deploy.architecture import Widths
@@ -33,8 +34,7 @@ from tdt_deploy.measure.timing import Latency, time_turn
 from tdt_deploy.metrics import drift_px, logit_error
 from tdt_deploy.model.checkpoint import load_checkpoint, save_checkpoint
 from tdt_deploy.model.probe import probe_frames
-from tdt_deploy.model.seeded import SMALL, seeded_network
-from tdt_deploy.outputs import Kind, check_output, has_keys
+from tdt_deploy.outputs import OutputKind, check_output, has_keys
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.open import open_runner
 from tdt_deploy.spec import FILTER_WINDOW
@@ -229,7 +229,7 @@ def main():
     if arguments.quick and arguments.checkpoint:
         parser.error("--quick uses a small seeded network")
     if arguments.json:
-        kind = Kind("a results file of this suite", (".json",), has_keys("targets", "rows"))
+        kind = OutputKind("a results file of this suite", (".json",), has_keys("targets", "rows"))
         check_output(arguments.json, kind, [arguments.checkpoint, arguments.data])
     deadline = time.monotonic() + 60 * arguments.minutes
     names = contenders.NAMES

@@ -53,8 +53,8 @@ def measure(setup: Setup) -> list[Row]:
                 "network": Path(result.engine).stem,
                 **{f"{stage} ms": round(latency.p50, 3) for stage, latency in result.tick_ms.items()},
                 "paced delay ms": round(result.paced.delay_p50_ms, 2),
-                "missed": f"{result.paced.missed}/{result.paced.ticks}",
-                "with bursts": f"{bursts.missed}/{bursts.ticks}",
+                "late ticks": f"{result.paced.missed}/{result.paced.ticks}",
+                "late with bursts": f"{bursts.missed}/{bursts.ticks}",
             }
         )
     return rows

@@ -31,7 +31,7 @@ def measure(engine: str, data: Data) -> Row:
     return {
         "engine": Path(engine).stem,
         "error px": change(errors_px.mean(1).tolist(), ".2f"),
-        "worst recording": f"{(errors_px[1] - errors_px[0]).max():+.2f}",
+        "worst change": f"{(errors_px[1] - errors_px[0]).max():+.2f}",
         "jitter px": change([*map(jitter_px, both)], ".2f"),
         "lag frames": change([*map(lag_frames, both)], "d"),
         "blinks found, false": f"{blinks.found} of {blinks.labelled}, {blinks.false}",

@@ -5,12 +5,12 @@ import copy
 
 import torch
 from common import report
+from seeded import SMALL
 
 from tdt_deploy.architecture import Widths, paper_network
 from tdt_deploy.measure.timing import time_calls
 from tdt_deploy.model.network import TDTracker
 from tdt_deploy.model.probe import probe_frames
-from tdt_deploy.model.seeded import SMALL
 from tdt_deploy.training.loss import heatmap_loss
 from tdt_deploy.training.recipe import Phase, Recipe
 from tdt_deploy.training.step import Stepper

@@ -17,7 +17,7 @@ _HEAD_BYTES = 4096
 
 
 @dataclass(frozen=True)
-class Kind:
+class OutputKind:
     """A kind of file that we write."""
 
     name: str
@@ -63,35 +63,37 @@ def _has_video_comment(path: Path) -> bool:
 
 _JSON = (".json", "")
 # An ONNX file opens with its IR version and its producer's name.
-GRAPH = Kind("an ONNX file from export", (".onnx",), _starts(rb"\x08.\x12\x0atdt-deploy"))
-POSTPROCESSING = Kind(
+GRAPH = OutputKind("an ONNX file from export", (".onnx",), _starts(rb"\x08.\x12\x0atdt-deploy"))
+POSTPROCESSING = OutputKind(
     "an ONNX file from postprocess", GRAPH.suffixes, _starts(rb"\x08.\x12.tdt-deploy postprocess")
 )
-PLAN = Kind("a TensorRT plan with its sidecar", (".engine", ".plan", ".trt"), _has_sidecar)
-SIDECAR = Kind("a plan's sidecar", (".json",), has_keys("checkpoint_sha256", "plan"))
-RANGES = Kind("a ranges file", (".json",), has_keys("checkpoint_sha256", "limits"))
+PLAN = OutputKind("a TensorRT plan with its sidecar", (".engine", ".plan", ".trt"), _has_sidecar)
+SIDECAR = OutputKind("a plan's sidecar", (".json",), has_keys("checkpoint_sha256", "plan"))
+RANGES = OutputKind("a ranges file", (".json",), has_keys("checkpoint_sha256", "limits"))
 # A safetensors file opens with its header, whose metadata comes first.
-STUDENT = Kind(
+STUDENT = OutputKind(
     "a student from compress", (".safetensors",), _starts(rb'.{8}{"__metadata__":.*"tdt_deploy.teacher"')
 )
-TUNED_RECIPE = Kind("a recipe from tune", (".toml",), _starts(rb"# Chosen by tdt-deploy tune"))
-TRACK = Kind("a CSV file from track", (".csv", ".txt", ""), _starts(rb"recording,frame,t_us,x,y,"))
+TUNED_RECIPE = OutputKind("a recipe from tune", (".toml",), _starts(rb"# Chosen by tdt-deploy tune"))
+TRACK = OutputKind("a CSV file from track", (".csv", ".txt", ""), _starts(rb"recording,frame,t_us,x,y,"))
 # The challenge's truth has the same header, but only ours have four decimals throughout or, if older, none.
-SUBMISSION = Kind(
+SUBMISSION = OutputKind(
     "a submission from track",
     TRACK.suffixes,
     _starts(rb"row_id,x,y\n([\d,\n]*|(\d+(,\d+\.\d{4}){2}\n)+[\d,.]*\s*)\Z"),
 )
-VIDEO = Kind("a video from track", (".mp4", ".gif"), _has_video_comment)
-ACCURACY = Kind("a JSON file from score", _JSON, has_keys("frames", "p10", "mean_px"))
-RESULTS = Kind("a results file from bench", _JSON, has_keys("environment", "results"))
-COMPARISON = Kind("a JSON file from compare", _JSON, has_keys("verdict", "findings"))
-BENCHMARK_JSON = Kind("a --benchmark-json file", _JSON, _starts(rb'\[\s*{\s*"name": "[^\n]* p50",\s*"unit"'))
-REPORT = Kind("an HTML report", (".html", ".htm", ""), _starts(rb".*<title>TDTracker benchmark<"))
-SUMMARY = Kind("a Markdown job summary", (".md", ".markdown", ".txt", ""), _starts(rb"## tdt-deploy "))
+VIDEO = OutputKind("a video from track", (".mp4", ".gif"), _has_video_comment)
+ACCURACY = OutputKind("a JSON file from score", _JSON, has_keys("frames", "p10", "mean_px"))
+RESULTS = OutputKind("a results file from bench", _JSON, has_keys("environment", "results"))
+COMPARISON = OutputKind("a JSON file from compare", _JSON, has_keys("verdict", "findings"))
+BENCHMARK_JSON = OutputKind(
+    "a --benchmark-json file", _JSON, _starts(rb'\[\s*{\s*"name": "[^\n]* p50",\s*"unit"')
+)
+REPORT = OutputKind("an HTML report", (".html", ".htm", ""), _starts(rb".*<title>TDTracker benchmark<"))
+SUMMARY = OutputKind("a Markdown job summary", (".md", ".markdown", ".txt", ""), _starts(rb"## tdt-deploy "))
 
 
-def check_output(output: PathLike, kind: Kind, inputs: Iterable[PathLike | None] = ()) -> Path:
+def check_output(output: PathLike, kind: OutputKind, inputs: Iterable[PathLike | None] = ()) -> Path:
     """`output`, once it can be written and would replace nothing but an earlier file of its `kind`."""
     path = check_file_name(output)
     with write_errors(path):
@@ -115,7 +117,9 @@ def check_output(output: PathLike, kind: Kind, inputs: Iterable[PathLike | None]
     return path
 
 
-def check_outputs(kinds: Iterable[tuple[PathLike | None, Kind]], inputs: Iterable[PathLike | None]) -> None:
+def check_outputs(
+    kinds: Iterable[tuple[PathLike | None, OutputKind]], inputs: Iterable[PathLike | None]
+) -> None:
     """`check_output` for each output that was asked for. They may not replace one another."""
     asked = [(output, kind) for output, kind in kinds if output is not None]
     places = [os.path.realpath(output) for output, _ in asked]

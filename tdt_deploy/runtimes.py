@@ -6,7 +6,7 @@ from typing import Literal
 from tdt_deploy.spec import ConvForm, GruForm, ScanForm
 
 Device = Literal["cpu", "cuda"]
-Kind = Literal["checkpoint", "graph", "plan"]
+EngineKind = Literal["checkpoint", "graph", "plan"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +38,7 @@ class Package:
 @dataclass(frozen=True, kw_only=True)
 class Runtime:
     name: str
-    runs: Kind
+    runs: EngineKind
     runner: str  # "module:Class" in tdt_deploy.runners, imported when it is first needed
     packages: dict[str, Package]  # by module. Any one of them provides it
     device: Device | None = "cpu"  # None if the user chooses

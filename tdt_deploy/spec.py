@@ -13,11 +13,6 @@ CODE_SCALE = 15  # the network reads a uint8 frame as code / 15, and a float32 f
 FEATURE_MAP = (4, 4)  # the adaptive pool's rows and columns
 NORM_EPS = 1e-5
 DEFAULT_WINDOW = 100
-DEFAULT_MAX_DRIFT_PX = 0.25
-MAX_STUDENT_LOSS_PX, MAX_STUDENT_DRIFT_PX = (
-    0.5,
-    2.0,
-)  # what `compress` allows a student, with labels and without
 RECENT_FRAMES = 16  # a carried live step runs these again at each tick, with those of its lookahead
 FILTER_WINDOW = 100  # the filter has one weight per frequency of a window this long
 SIMULATED = "simulated eyes"  # as the data that a figure is from

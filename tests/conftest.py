@@ -63,8 +63,9 @@ def filter_checkpoint(golden, tmp_path_factory):
 @pytest.fixture(scope="session")
 def small_checkpoint(tmp_path_factory):
     """A narrow network with seeded weights: quick to run, and it tracks nothing."""
+    from seeded import SMALL, seeded_network
+
     from tdt_deploy.model.checkpoint import save_checkpoint
-    from tdt_deploy.model.seeded import SMALL, seeded_network
 
     path = tmp_path_factory.mktemp("small") / "small.pth"
     save_checkpoint(seeded_network(widths=SMALL), path)

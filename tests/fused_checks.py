@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import triton
+from seeded import seeded_network
 from torch.nn import functional as F
 from triton.backends.compiler import GPUTarget
 
@@ -19,7 +20,6 @@ from tdt_deploy.architecture import paper_network
 from tdt_deploy.decoding import decode as decode_arrays
 from tdt_deploy.model.network import TDTracker, frame_values
 from tdt_deploy.model.probe import probe_frames
-from tdt_deploy.model.seeded import seeded_network
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.fused.convs import plan_convs
 from tdt_deploy.runners.fused.program import Program

@@ -1,25 +1,15 @@
 """How benchmarks/gpu.py judges its rows, and how gpu_offline.py starts it. .ci/gpu-offline runs both."""
 
-import importlib
 from pathlib import Path
 
+import gpu as suite
+import gpu_offline as offline
 import pytest
 
 from tdt_deploy.measure.timing import Latency
 
 
-@pytest.fixture
-def suite(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
-    return importlib.import_module("gpu")
-
-
-@pytest.fixture
-def offline(suite):
-    return importlib.import_module("gpu_offline")
-
-
-def rows(suite, fused_ms, stock_ms):
+def rows(fused_ms, stock_ms):
     def row(name, ms):
         host = Latency(ms + 0.1, ms + 0.1, ms + 0.2, [])
         return suite.Row(name, 100, 1, latency_ms=host, device_ms=Latency(ms, ms, ms, []))
@@ -35,11 +25,11 @@ def rows(suite, fused_ms, stock_ms):
         (0.3, (9, 2, 2), "RTX 4090", [None, None, True, False, None]),  # another card, and a baseline short
     ],
 )
-def test_a_target_is_met_missed_or_not_measured(suite, fused_ms, stock_ms, gpu, verdicts):
-    assert [target["met"] for target in suite.judge(rows(suite, fused_ms, stock_ms), gpu)] == verdicts
+def test_a_target_is_met_missed_or_not_measured(fused_ms, stock_ms, gpu, verdicts):
+    assert [target["met"] for target in suite.judge(rows(fused_ms, stock_ms), gpu)] == verdicts
 
 
-def test_wheels_that_the_machine_has_are_left_out(offline, tmp_path, monkeypatch):
+def test_wheels_that_the_machine_has_are_left_out(tmp_path, monkeypatch):
     names = ["ml_dtypes-0.5.4", "markdown_it_py-4.0", "h5py-3.16.0", "msgspec-0.23.0", "onnx-1.24.0"]
 
     def download(command):
@@ -54,7 +44,7 @@ def test_wheels_that_the_machine_has_are_left_out(offline, tmp_path, monkeypatch
     assert sorted(path.name.split("-")[0] for path in (tmp_path / "wheels").iterdir()) == ["msgspec", "onnx"]
 
 
-def test_the_suite_runs_after_a_failed_test_and_the_run_still_fails(offline, tmp_path, monkeypatch):
+def test_the_suite_runs_after_a_failed_test_and_the_run_still_fails(tmp_path, monkeypatch):
     commands = []
 
     def call(command, env):
@@ -66,7 +56,7 @@ def test_the_suite_runs_after_a_failed_test_and_the_run_still_fails(offline, tmp
     assert "test_on_gpu.py" in commands[0] and commands[1][1:] == ["gpu.py", "--minutes", "5"]
 
 
-def test_wheels_for_another_python_are_refused(offline, tmp_path):
+def test_wheels_for_another_python_are_refused(tmp_path):
     (tmp_path / "numpy-2.0.2-cp39-cp39-manylinux2014_x86_64.whl").touch()
     with pytest.raises(SystemExit, match=r"is for Python 3\.9\. Fill a new folder with --python-version"):
         offline.main(["run", str(tmp_path)])

@@ -2,6 +2,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tdt_deploy import defaults
 from tdt_deploy.cli.data_options import data_options
 from tdt_deploy.cli.help import FINER, Command, option_in
 from tdt_deploy.cli.run_flags import run_flags
@@ -33,12 +34,17 @@ def _numbers(context: click.Context, parameter: click.Parameter, text: str | Non
 @data_options("data")
 @run_flags
 @option_in(
-    FINER, "--seconds", default=3.0, show_default=True, metavar="S", help="How long to time each engine."
+    FINER,
+    "--seconds",
+    default=defaults.TIMING_S,
+    show_default=True,
+    metavar="S",
+    help="How long to time each engine.",
 )
 @option_in(
     FINER,
     "--processes",
-    default=3,
+    default=defaults.BENCH_PROCESSES,
     show_default=True,
     metavar="N",
     help="Fresh processes that share that time.",

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @click.option(
     "--method",
     type=click.Choice(get_args(Method)),
-    help="How to choose the ranges. The others are baselines.  [default: resting]",
+    help="How to choose the ranges: resting, or a baseline.  [default: resting]",
 )
 @data_options("data")
 @checkpoint_flags

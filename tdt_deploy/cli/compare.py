@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tdt_deploy import defaults
 from tdt_deploy.cli.data_options import data_options
 from tdt_deploy.cli.help import FINER, Command, option_in
 from tdt_deploy.cli.run_flags import run_flags
@@ -27,7 +28,7 @@ def _percentage(context: click.Context, parameter: click.Parameter, text: str) -
 @click.argument("new")
 @click.option(
     "--threshold",
-    default="5%",
+    default=f"{defaults.COMPARE_THRESHOLD:.0%}",
     show_default=True,
     callback=_percentage,
     metavar="PERCENT",
@@ -40,14 +41,19 @@ def _percentage(context: click.Context, parameter: click.Parameter, text: str) -
     "--max-loss",
     type=float,
     metavar="PX",
-    help="How much NEW's mean error on labelled DATA may grow.  [default: 0.05]",
+    help=f"How much NEW's mean error on labelled DATA may grow.  [default: {defaults.COMPARE_LOSS_PX}]",
 )
 @option_in(
     FINER, "--base-python", metavar="PATH", help="Run BASE in this interpreter's installation of tdt-deploy."
 )
 @run_flags
 @option_in(
-    FINER, "--seconds", default=30.0, show_default=True, metavar="S", help="When to give up as inconclusive."
+    FINER,
+    "--seconds",
+    default=defaults.COMPARE_S,
+    show_default=True,
+    metavar="S",
+    help="When to give up as inconclusive.",
 )
 @click.option("--json", "json_path", type=_FILE, metavar="FILE", help="Write the verdict and its figures.")
 @click.option("--markdown", type=_FILE, metavar="FILE", help="Write a job summary.")

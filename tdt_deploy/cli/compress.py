@@ -3,11 +3,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tdt_deploy import defaults
 from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
 from tdt_deploy.cli.data_options import data_options, validation_data
 from tdt_deploy.cli.help import FINER, Command, option_in
+from tdt_deploy.cli.run_flags import training_device_flag
 from tdt_deploy.errors import CheckFailed
-from tdt_deploy.spec import MAX_STUDENT_DRIFT_PX, MAX_STUDENT_LOSS_PX
 
 if TYPE_CHECKING:
     from tdt_deploy.dataset import Data
@@ -19,14 +20,21 @@ if TYPE_CHECKING:
 @click.option("--data", metavar="DATA", required=True, help="Recordings to learn from. They need no labels.")
 @click.option("-o", "--output", metavar="OUT.safetensors", required=True, help="The student to write.")
 @click.option(
-    "--size", default="small", show_default=True, metavar="NAME|FILE", help="small, tiny, or a recipe."
+    "--size",
+    default=defaults.STUDENT_SIZE,
+    show_default=True,
+    metavar="NAME|FILE",
+    help="small, tiny, or a recipe.",
 )
 @click.option("--live", is_flag=True, help="Make a causal student, for export --live.")
 @click.option(
     "--lookahead", default=0, show_default=True, metavar="N", help="A live student answers N frames late."
 )
 @click.option(
-    "--minutes", default=10.0, show_default=True, help="The effort. Raise it to extend a run that was kept."
+    "--minutes",
+    default=defaults.STUDENT_MINUTES,
+    show_default=True,
+    help="The effort. Raise it to extend a run that was kept.",
 )
 @click.option("--val", metavar="DATA", help="Recordings to judge on.  [default: an eighth of DATA]")
 @click.option("--val-split", type=Path, metavar="LIST", help="Judge on these, from --val or else from DATA.")
@@ -36,14 +44,9 @@ if TYPE_CHECKING:
     type=float,
     metavar="PX",
     help="Allowed growth of the mean error or, without labels, drift.  "
-    f"[default: {MAX_STUDENT_LOSS_PX}, {MAX_STUDENT_DRIFT_PX}]",
+    f"[default: {defaults.STUDENT_LOSS_PX} of error, {defaults.STUDENT_DRIFT_PX} of drift]",
 )
-@option_in(
-    FINER,
-    "--device",
-    type=click.Choice(["cpu", "cuda"]),
-    help="Where to train.  [default: cuda if there is one]",
-)
+@training_device_flag
 @data_options("data")
 @checkpoint_flags
 def command(data: "Data", val: str | None, val_split: Path | None, **options: Any) -> None:

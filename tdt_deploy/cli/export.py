@@ -3,11 +3,12 @@ from typing import Any, get_args
 import click
 from click.core import ParameterSource
 
+from tdt_deploy import defaults
 from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
 from tdt_deploy.cli.data_options import data_options
 from tdt_deploy.cli.help import FINER, Command, option_in
 from tdt_deploy.runtimes import STYLES
-from tdt_deploy.spec import DEFAULT_MAX_DRIFT_PX, ConvForm, GruForm, LiveForm, Precision, ScanForm
+from tdt_deploy.spec import DEFAULT_WINDOW, ConvForm, GruForm, LiveForm, Precision, ScanForm
 
 
 def _choice(kind: object) -> click.Choice:
@@ -39,7 +40,7 @@ def _choice(kind: object) -> click.Choice:
     metavar="FILE|NAME",
     help="Which windows to calibrate on: default, quick, thorough.",
 )
-@option_in(FINER, "--window", type=int, help="Frames a window.  [default: 100]")
+@option_in(FINER, "--window", type=int, help=f"Frames a window.  [default: {DEFAULT_WINDOW}]")
 @option_in(FINER, "--batch", type=int, help="Windows a call.  [default: 1]")
 @click.option("--live", is_flag=True, help="A step graph: one frame in, one position out.")
 @click.option("--lookahead", type=int, metavar="N", help="A live step answers N frames late.  [default: 0]")
@@ -54,7 +55,7 @@ def _choice(kind: object) -> click.Choice:
     "--max-drift",
     type=float,
     metavar="PX",
-    help=f"Fail past this mean drift.  [default: {DEFAULT_MAX_DRIFT_PX}]",
+    help=f"Fail past this mean drift.  [default: {defaults.MAX_DRIFT_PX}]",
 )
 @click.option(
     "--recipe",

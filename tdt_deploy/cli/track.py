@@ -7,8 +7,9 @@ import click
 from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
 from tdt_deploy.cli.data_options import data_options
 from tdt_deploy.cli.help import FINER, Command, option_in
+from tdt_deploy.cli.run_flags import threads_flag
 from tdt_deploy.errors import BadInput
-from tdt_deploy.spec import MAX_THREADS
+from tdt_deploy.spec import DEFAULT_WINDOW
 
 if TYPE_CHECKING:
     from tdt_deploy.dataset import Data
@@ -41,14 +42,12 @@ if TYPE_CHECKING:
     help="Rows a second in the challenge's format: 20 for 2024.  [default: the labels', or 100]",
 )
 @option_in(
-    FINER, "--window", type=click.IntRange(1), help="Frames a window, for a checkpoint.  [default: 100]"
-)
-@option_in(
     FINER,
-    "--threads",
-    type=click.IntRange(1, MAX_THREADS),
-    help="CPU threads.  [default: one per core, or 1 if live]",
+    "--window",
+    type=click.IntRange(1),
+    help=f"Frames a window, for a checkpoint.  [default: {DEFAULT_WINDOW}]",
 )
+@threads_flag
 @data_options("data")
 @checkpoint_flags
 def command(data: "Data", engine: str, output: str, paper_rule: bool, **rest: Any) -> None:

@@ -11,6 +11,7 @@ from tdt_deploy import spec
 from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
 from tdt_deploy.cli.data_options import data_options, validation_data
 from tdt_deploy.cli.help import FINER, Command, option_in
+from tdt_deploy.cli.run_flags import threads_flag, training_device_flag
 
 if TYPE_CHECKING:
     from tdt_deploy.dataset import Data
@@ -57,15 +58,8 @@ _PATH = click.Path(path_type=Path)
     type=click.Choice(["pth", "authors", "fp16"]),
     help="How to write the checkpoints: this package's, the authors' key layout, or fp16 safetensors.",
 )
-@option_in(
-    FINER,
-    "--device",
-    type=click.Choice(["cpu", "cuda"]),
-    help="Where to train.  [default: cuda if there is one]",
-)
-@option_in(
-    FINER, "--threads", type=click.IntRange(1, spec.MAX_THREADS), help="CPU threads.  [default: one a core]"
-)
+@training_device_flag
+@threads_flag
 @option_in(FINER, "--cache", type=_PATH, metavar="FOLDER", help="Keep the frames here, for later runs too.")
 @data_options("data")
 def command(

@@ -2,10 +2,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tdt_deploy import defaults
 from tdt_deploy.cli.checkpoint_flags import checkpoint_flags
 from tdt_deploy.cli.data_options import data_options
 from tdt_deploy.cli.help import FINER, Command, option_in
-from tdt_deploy.spec import DEFAULT_MAX_DRIFT_PX, DEFAULT_WINDOW, MAX_THREADS
+from tdt_deploy.cli.run_flags import threads_flag
+from tdt_deploy.spec import DEFAULT_WINDOW
 
 if TYPE_CHECKING:
     from tdt_deploy.workflows.tune import Trial
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 )
 @click.option(
     "--max-loss",
-    default=0.1,
+    default=defaults.TUNE_LOSS_PX,
     show_default=True,
     metavar="PX",
     help="Allowed growth of the mean error or, without labels, drift.",
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
 @option_in(
     FINER,
     "--max-drift",
-    default=DEFAULT_MAX_DRIFT_PX,
+    default=defaults.MAX_DRIFT_PX,
     show_default=True,
     metavar="PX",
     help="Allowed mean drift from PyTorch.",
@@ -43,15 +45,14 @@ if TYPE_CHECKING:
 @option_in(FINER, "--batch", default=1, show_default=True, help="Windows a call.")
 @click.option("--live", is_flag=True, help="Tune a live step, not a window.")
 @click.option("--lookahead", type=int, metavar="N", help="A live step answers N frames late.  [default: 0]")
+@threads_flag
 @option_in(
     FINER,
-    "--threads",
-    type=click.IntRange(1, MAX_THREADS),
-    metavar="N",
-    help="CPU threads.  [default: every core, or 1 if live]",
-)
-@option_in(
-    FINER, "--seconds", default=3.0, show_default=True, metavar="S", help="How long to time each finalist."
+    "--seconds",
+    default=defaults.TIMING_S,
+    show_default=True,
+    metavar="S",
+    help="How long to time each finalist.",
 )
 @data_options("data")
 @checkpoint_flags

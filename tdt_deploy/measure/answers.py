@@ -8,15 +8,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tdt_deploy import defaults
 from tdt_deploy.measure.verdict import AnswerVerdict, Verdict
 from tdt_deploy.metrics import distances_px, drift_px
-from tdt_deploy.spec import DEFAULT_MAX_DRIFT_PX, MAX_STUDENT_DRIFT_PX, SIMULATED
+from tdt_deploy.spec import SIMULATED
 
 _LOST_FACTOR, _GROSS_FACTOR = 1.5, 3  # times BASE's error
 _UNLIKE_PX = 3.0  # networks that suit the simulator are off by 1 to 1.5
-_SAME_ANSWERS_PX = 2 * DEFAULT_MAX_DRIFT_PX  # export lets each side drift that far from its checkpoint
+_SAME_ANSWERS_PX = 2 * defaults.MAX_DRIFT_PX  # export lets each side drift that far from its checkpoint
 # How much the error on simulated eyes may grow: so many px, and this share of BASE's.
-_ONE_CHECKPOINT, _TWO_CHECKPOINTS = (DEFAULT_MAX_DRIFT_PX, 0.1), (1.0, 0.5)
+_ONE_CHECKPOINT, _TWO_CHECKPOINTS = (defaults.MAX_DRIFT_PX, 0.1), (1.0, 0.5)
 _GIVE_DATA = "Give labelled recordings with --data."
 
 
@@ -38,11 +39,11 @@ def on_simulated(pair: Pair, truth_xy: np.ndarray) -> AnswerVerdict:
     limit_px, apart_px = base_px + px + share * base_px, drift_px(pair.base, pair.new)
     limit = f"the limit of {limit_px:.2f} px"
     verdict: Verdict
-    if apart_px <= DEFAULT_MAX_DRIFT_PX:
+    if apart_px <= defaults.MAX_DRIFT_PX:
         verdict, why = "pass", f"and the answers are {apart_px:.2f} px apart."
     elif len(lost):
         verdict, why = "regression", f"and NEW does not follow the eye in {' or '.join(lost)}."
-    elif pair.one_checkpoint and np.median(distances_px(pair.base, pair.new)) > MAX_STUDENT_DRIFT_PX:
+    elif pair.one_checkpoint and np.median(distances_px(pair.base, pair.new)) > defaults.STUDENT_DRIFT_PX:
         # The median, since on an eye that a network has lost, any rounding jumps far now and then.
         verdict, why = "regression", f"and two engines of one checkpoint are {apart_px:.2f} px apart."
     elif not (new < fixed).all():
@@ -52,7 +53,7 @@ def on_simulated(pair: Pair, truth_xy: np.ndarray) -> AnswerVerdict:
         verdict, why = "pass", f"within {limit}."
         if min(base_px, new_px) > _UNLIKE_PX:
             why += " Such errors mean that these data are too unlike the models' own to show a small loss."
-            if apart_px > MAX_STUDENT_DRIFT_PX:
+            if apart_px > defaults.STUDENT_DRIFT_PX:
                 verdict, why = "inconclusive", f"{why} The answers are {apart_px:.2f} px apart. {_GIVE_DATA}"
     elif pair.one_checkpoint:
         verdict, why = "regression", f"past {limit} for two engines of one checkpoint."
@@ -69,7 +70,7 @@ def on_simulated(pair: Pair, truth_xy: np.ndarray) -> AnswerVerdict:
 def on_unlabelled(pair: Pair, name: str, simulated: AnswerVerdict) -> AnswerVerdict:
     """Drift shows that the answers have changed. Simulated eyes may tell which side is at fault."""
     apart_px = drift_px(pair.base, pair.new)
-    limit_px = _SAME_ANSWERS_PX if pair.one_checkpoint else MAX_STUDENT_DRIFT_PX
+    limit_px = _SAME_ANSWERS_PX if pair.one_checkpoint else defaults.STUDENT_DRIFT_PX
     within = apart_px <= limit_px
     reason = (
         f"On {name}, which has no labels, NEW drifts {apart_px:.2f} px from BASE, "

@@ -6,12 +6,13 @@ from importlib import resources
 
 import jinja2
 
+from tdt_deploy.measure.diagnosis import diagnose
 from tdt_deploy.measure.results import Results
 from tdt_deploy.measure.scoring import Truths
 from tdt_deploy.measure.session import Measured
 from tdt_deploy.measure.worst import worst_frames
 from tdt_deploy.report import figures, headline, tables
-from tdt_deploy.report.diagnosis import Diagnosis, diagnose
+from tdt_deploy.report.diagnosis import cause_sentence, diagnosis_tables
 
 _MOST_RECORDINGS = 12
 
@@ -21,7 +22,8 @@ class _Recording:
     name: str
     figure: figures.Drawn
     blinks_from: str
-    diagnosis: Diagnosis | None
+    causes: list[str]  # a sentence for each engine, if there are labels
+    breakdown: list[tables.Table]
 
 
 def render_report(
@@ -76,10 +78,15 @@ def _recordings(results: Results, truths: Truths, measured: Sequence[Measured]) 
         closed, origin = (
             (eye.closed, "the labels") if eye and eye.closed.any() else (tracks[0].blink, "the tracker")
         )
-        engines = {name: (named[name], track) for name, track in zip(named, tracks, strict=True)}
+        found = {
+            name: diagnose(named[name], track, truth.xy, eye)
+            for name, track in zip(named, tracks, strict=True)
+            if truth and eye
+        }
         yield _Recording(
             truths.recordings[index].name,
             figures.track([track.xy for track in tracks], truth.xy if truth else None, closed),
             origin,
-            diagnose(engines, truth.xy, eye) if truth and eye else None,
+            [cause_sentence(name, own) for name, own in found.items()],
+            diagnosis_tables(found) if found else [],
         )

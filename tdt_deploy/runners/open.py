@@ -11,7 +11,7 @@ from tdt_deploy.manifest import read_graph, sidecar_path
 from tdt_deploy.outputs import GRAPH, PLAN
 from tdt_deploy.runners.base import Runner, RunOptions
 from tdt_deploy.runners.signature import engine_signature, graph_tensors
-from tdt_deploy.runtimes import DEFAULT_RUNTIME, RUNTIMES, Kind, Runtime
+from tdt_deploy.runtimes import DEFAULT_RUNTIME, RUNTIMES, EngineKind, Runtime
 from tdt_deploy.storage import suggest
 
 
@@ -25,7 +25,7 @@ def split_engine(engine: PathLike) -> tuple[Runtime | None, Path]:
     return None, Path(engine)
 
 
-def kind_of(path: Path) -> Kind:
+def kind_of(path: Path) -> EngineKind:
     suffix = path.suffix.lower()
     return "graph" if suffix in GRAPH.suffixes else "plan" if suffix in PLAN.suffixes else "checkpoint"
 

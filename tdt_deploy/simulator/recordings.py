@@ -9,7 +9,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from tdt_deploy import spec
+from tdt_deploy import defaults, spec
 from tdt_deploy.cpus import available_cpus
 from tdt_deploy.errors import BadInput
 from tdt_deploy.events.sensor import SENSOR_3ET
@@ -38,8 +38,8 @@ def eye_pool() -> ThreadPoolExecutor:
 
 def simulate(
     output: PathLike,
-    recordings: int = 5,
-    seconds: float = 10,
+    recordings: int = defaults.SIMULATED_RECORDINGS,
+    seconds: float = defaults.SIMULATED_S,
     seed: int = 0,
     progress: spec.Progress = spec.no_progress,
     from_below: bool = False,

@@ -13,9 +13,9 @@ from tdt_deploy.manifest import Drift, Manifest, embed
 from tdt_deploy.model.weights import Origin, Weights
 from tdt_deploy.spec import Progress, no_progress
 from tdt_deploy.workflows.build import build_plan
-from tdt_deploy.workflows.export_options import ExportOptions, describe, forms_to_try
+from tdt_deploy.workflows.export_options import ExportOptions, forms_to_try, manifest_for
 
-Check = Callable[[onnx.ModelProto, Manifest], Drift]
+MeasureDrift = Callable[[onnx.ModelProto, Manifest], Drift]
 """Measures a graph, and raises if it is not good enough."""
 
 
@@ -39,10 +39,10 @@ class Converter:
         return network_graph(self.weights, manifest, self.ranges)
 
     def make(
-        self, options: ExportOptions, builder: Builder | None = None, check: Check | None = None
+        self, options: ExportOptions, builder: Builder | None = None, check: MeasureDrift | None = None
     ) -> Artifact:
         """With a `builder`, a plan: of the first form that builds, among those that `options` leave open."""
-        manifest = describe(self.weights.architecture, self.origin, options)
+        manifest = manifest_for(self.weights.architecture, self.origin, options)
         if self.ranges and options.precision == "int8":
             manifest = replace(manifest, calibration=self.ranges.calibration)
         failures: list[tuple[str, FormRejected | CheckFailed]] = []

@@ -11,6 +11,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+from tdt_deploy import defaults
 from tdt_deploy.cpus import available_cpus
 from tdt_deploy.dataset import Data, as_data
 from tdt_deploy.errors import BadInput, flag
@@ -43,8 +44,8 @@ def bench(
     engines: Sequence[PathLike] | PathLike,
     *,
     data: PathLike | Data | None = None,
-    seconds: float = 3.0,
-    processes: int = 3,
+    seconds: float = defaults.TIMING_S,
+    processes: int = defaults.BENCH_PROCESSES,
     paced: bool = False,
     profile: bool = False,
     lookahead: Sequence[int] = (),

@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
+from tdt_deploy import defaults
 from tdt_deploy.dataset import Data, as_data
 from tdt_deploy.errors import BadInput
 from tdt_deploy.files import PathLike
@@ -16,18 +17,16 @@ from tdt_deploy.storage import from_table
 from tdt_deploy.workflows.compare_engines import compare_engines
 from tdt_deploy.workflows.compare_saved import compare_saved
 
-MAX_LOSS_PX = 0.05
-
 
 def compare(
     base: PathLike,
     new: PathLike,
     *,
-    threshold: float = 0.05,
+    threshold: float = defaults.COMPARE_THRESHOLD,
     data: PathLike | Data | None = None,
     max_loss: float | None = None,
     base_python: PathLike | None = None,
-    seconds: float = 30,
+    seconds: float = defaults.COMPARE_S,
     progress: Progress = no_progress,
     **options: Any,
 ) -> Comparison:
@@ -40,7 +39,7 @@ def compare(
     for flag, value in (("--threshold", threshold), ("--max-loss", max_loss or 0), ("--seconds", seconds)):
         if not 0 <= value < math.inf:
             raise BadInput(f"{flag} is {value}. Give a finite number that is not negative.")
-    tolerance = Tolerance(threshold, MAX_LOSS_PX if max_loss is None else max_loss)
+    tolerance = Tolerance(threshold, defaults.COMPARE_LOSS_PX if max_loss is None else max_loss)
     how = from_table(options, RunOptions, "compare")
     saved = [Path(side).suffix.lower() == ".json" for side in (base, new)]
     if all(saved):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from tdt_deploy import spec, storage
+from tdt_deploy import defaults, storage
 from tdt_deploy.dataset import Data, Recording, as_data
 from tdt_deploy.dataset.options import ReadOptions
 from tdt_deploy.errors import BadInput
@@ -48,10 +48,10 @@ def compress(
     data: PathLike | Data,
     output: PathLike,
     *,
-    size: PathLike = "small",
+    size: PathLike = defaults.STUDENT_SIZE,
     live: bool = False,
     lookahead: int = 0,
-    minutes: float = 10,
+    minutes: float = defaults.STUDENT_MINUTES,
     validation: PathLike | Data | None = None,
     max_loss: float | None = None,
     device: str | None = None,
@@ -107,7 +107,7 @@ def compress(
     if sides[0].accuracy and sides[1].accuracy:
         loss_px = sides[1].accuracy.mean_px - sides[0].accuracy.mean_px
     if max_loss is None:
-        max_loss = spec.MAX_STUDENT_LOSS_PX if sides[0].accuracy else spec.MAX_STUDENT_DRIFT_PX
+        max_loss = defaults.STUDENT_LOSS_PX if sides[0].accuracy else defaults.STUDENT_DRIFT_PX
     notes = (*teacher.notes, *_notes(sides[0], held_out))
     if not loss_px <= max_loss:
         return Compressed(last, *sides, loss_px, False, notes, recipe.architecture.causal)

@@ -33,7 +33,7 @@ from tdt_deploy.workflows.export_check import (
     Reference,
     Sample,
 )
-from tdt_deploy.workflows.export_options import ExportOptions, describe, read_options
+from tdt_deploy.workflows.export_options import ExportOptions, manifest_for, read_options
 
 CalibrationInput = Data | Path | np.ndarray | None
 """What to calibrate on: recordings, the path of a ranges file, or frames."""
@@ -74,7 +74,7 @@ def export(
     if triton_repository is not None:
         check_folder(triton_repository)
     loaded = load_checkpoint(checkpoint, chosen)
-    manifest = describe(loaded.network.architecture, loaded.origin, chosen)
+    manifest = manifest_for(loaded.network.architecture, loaded.origin, chosen)
     if isinstance(source, np.ndarray):
         _check_array(source, manifest.variant.representation)
     builder = check_builder(chosen.gpu_arch) if as_plan else None

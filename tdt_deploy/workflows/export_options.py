@@ -10,7 +10,7 @@ from typing import Annotated, Any, get_args
 import msgspec
 from msgspec import Meta
 
-from tdt_deploy import spec, storage
+from tdt_deploy import defaults, spec, storage
 from tdt_deploy.architecture import Architecture
 from tdt_deploy.convert.live import recurrent_frames
 from tdt_deploy.errors import BadInput
@@ -37,7 +37,7 @@ class ExportOptions(CheckpointOptions):
     calib: str | None = None  # in a recipe, these three paths start from the recipe's folder
     split: str | None = None
     calib_recipe: str | None = None
-    max_drift: Annotated[float, Meta(ge=0)] = spec.DEFAULT_MAX_DRIFT_PX
+    max_drift: Annotated[float, Meta(ge=0)] = defaults.MAX_DRIFT_PX
     float_input: bool = False
     float_layers: tuple[str, ...] = ()
     convs: ConvForm | None = None
@@ -70,7 +70,7 @@ def read_options(recipe: PathLike | None, overrides: Mapping[str, Any]) -> Expor
     return storage.from_table(table, ExportOptions, "export")
 
 
-def describe(network: Architecture, origin: Origin, options: ExportOptions) -> Manifest:
+def manifest_for(network: Architecture, origin: Origin, options: ExportOptions) -> Manifest:
     """The manifest of the graph that `options` ask for, once they are known to fit together."""
     assert options.runtime
     runtime, style, names = RUNTIMES[options.runtime], STYLES[options.runtime], network.conv_names

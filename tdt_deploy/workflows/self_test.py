@@ -1,7 +1,7 @@
 """Take a small network through every installed runtime and precision and check the answers, with no torch.
 
 `self_test.safetensors` is a seeded checkpoint, and `self_test.npz` holds frames with PyTorch's logits.
-`python tests/self_test_files.py` writes both.
+`python benchmarks/self_test_files.py` writes both.
 """
 
 import tempfile

@@ -10,6 +10,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from tdt_deploy import defaults
 from tdt_deploy.convert.engine import check_builder
 from tdt_deploy.convert.selection import CalibrationRecipe
 from tdt_deploy.dataset import Data, as_data
@@ -27,7 +28,7 @@ from tdt_deploy.workflows.artifact import Converter
 from tdt_deploy.workflows.calibrate import calibrate_on
 from tdt_deploy.workflows.export import Exported, export
 from tdt_deploy.workflows.export_check import INT8_FRAMES, LIVE_FRAMES, Reference, Sample
-from tdt_deploy.workflows.export_options import ExportOptions, describe, forms_to_try, read_options
+from tdt_deploy.workflows.export_options import ExportOptions, forms_to_try, manifest_for, read_options
 
 _FINALISTS = 4
 _RECIPE_HEADER = "# Chosen by tdt-deploy tune. Use it with export --recipe.\n"
@@ -61,9 +62,9 @@ def tune(
     data: PathLike | Data,
     output: PathLike,
     *,
-    max_loss: float = 0.1,
+    max_loss: float = defaults.TUNE_LOSS_PX,
     threads: int | None = None,
-    seconds: float = 3.0,
+    seconds: float = defaults.TIMING_S,
     progress: Progress = no_progress,
     **options: Any,
 ) -> Tuned:
@@ -75,8 +76,8 @@ def tune(
     if not (max_loss >= 0 and 0 < seconds <= 3600):
         raise BadInput("--max-loss must be 0 or more, and --seconds above 0 and at most 3600.")
     data, base, outputs = as_data(data), read_options(None, options), _outputs(check_file_name(output))
-    loaded = load_checkpoint(checkpoint, base)
-    manifest = describe(
+    how, loaded = RunOptions(threads=threads), load_checkpoint(checkpoint, base)
+    manifest = manifest_for(
         loaded.network.architecture, loaded.origin, replace(base, runtime=next(iter(outputs)))
     )
     for target in outputs.values():
@@ -89,9 +90,7 @@ def tune(
     reference = Reference(loaded, manifest, sample, progress)
     converter = Converter(str(loaded.path), loaded.network.weights(), loaded.origin, calibrated.ranges)
     with tempfile.TemporaryDirectory(prefix="tdt-deploy-") as folder:
-        search = _Search(
-            converter, reference, max_loss, RunOptions(threads=threads), seconds, Path(folder), progress
-        )
+        search = _Search(converter, reference, max_loss, how, seconds, Path(folder), progress)
         trials = search.final(
             [trial for runtime in outputs for trial in search.runtime(replace(base, runtime=runtime))]
         )
@@ -141,7 +140,7 @@ class _Search:
 
     def runtime(self, base: ExportOptions) -> Iterator[Trial]:
         """Each precision in the runtime's default form, then every other form of the fastest that passes."""
-        manifest = describe(self.converter.weights.architecture, self.converter.origin, base)
+        manifest = manifest_for(self.converter.weights.architecture, self.converter.origin, base)
         default, *others = forms_to_try(manifest, base)
         trials = [
             self._try(replace(base, precision=precision, **vars(default)), score=True)

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 import torch
 from recordings import write_dataset, write_recording
+from seeded import SMALL, seeded_network
 
 from tdt_deploy import Data, Tracker, bench, export
 from tdt_deploy.metrics import accuracy
 from tdt_deploy.model.checkpoint import load_checkpoint, save_checkpoint
-from tdt_deploy.model.seeded import SMALL, seeded_network
 from tdt_deploy.spec import Variant
 from tdt_deploy.storage import bundled_recipes
 from tdt_deploy.training import loop

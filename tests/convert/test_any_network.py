@@ -9,12 +9,12 @@ import torch
 from graphs import live_logits, make_graph, open_graph, reference_logits, stream
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from seeded import seeded
 from tensorrt_rules import violations
 
 from tdt_deploy.architecture import Architecture, Conv, MambaSizes
 from tdt_deploy.model.checkpoint import load_checkpoint, save_checkpoint
 from tdt_deploy.model.probe import probe_frames
-from tdt_deploy.model.seeded import seeded
 from tdt_deploy.runtimes import STYLES
 from tdt_deploy.training.fast import FastForm
 from tdt_deploy.workflows.self_test import response_error

@@ -3,10 +3,10 @@ import pytest
 import torch
 from graphs import live_logits, open_graph, reference_logits, stream
 from recordings import make_events
+from seeded import SMALL, seeded_network
 
 from tdt_deploy import LiveTracker
 from tdt_deploy.model.probe import probe_frames
-from tdt_deploy.model.seeded import SMALL, seeded_network
 from tdt_deploy.spec import Variant
 from tdt_deploy.workflows.self_test import response_error
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import pytest
 from graphs import converter_of
+from seeded import SMALL, seeded
 from tensorrt_rules import violations
 
 from tdt_deploy import BadInput
 from tdt_deploy.architecture import paper_network
-from tdt_deploy.model.seeded import SMALL, seeded
 from tdt_deploy.model.weights import Origin
 from tdt_deploy.spec import Variant
-from tdt_deploy.workflows.export_options import ExportOptions, describe, read_options
+from tdt_deploy.workflows.export_options import ExportOptions, manifest_for, read_options
 
 LOOPS = {"GRU", "Scan", "Loop", "If"}
 VARIANTS = [
@@ -98,4 +98,4 @@ def test_the_jetson_recipe_has_no_loop_and_no_3d_convolution():
 def test_a_tensor_past_tensorrts_limit_is_refused(convs, most):
     options = ExportOptions(runtime="tensorrt", window=2000, batch=7, convs=convs)
     with pytest.raises(BadInput, match=f"takes {most} of"):
-        describe(paper_network(), Origin(""), options)
+        manifest_for(paper_network(), Origin(""), options)

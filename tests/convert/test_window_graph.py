@@ -6,10 +6,10 @@ import onnx
 import onnxruntime
 import pytest
 from graphs import make_graph, open_graph, reference_logits
+from seeded import SMALL, seeded_network
 
 from tdt_deploy.decoding import decode
 from tdt_deploy.model.probe import probe_frames
-from tdt_deploy.model.seeded import SMALL, seeded_network
 from tdt_deploy.spec import Variant
 from tdt_deploy.workflows.self_test import response_error
 

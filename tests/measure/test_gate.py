@@ -1,9 +1,8 @@
 """What benchmarks/gate.py makes of its measurements. `.ci/run` runs it for real."""
 
-import importlib.util
 import sys
-from pathlib import Path
 
+import gate
 import pytest
 from toy_engines import made_up_result, made_up_results
 
@@ -11,26 +10,20 @@ from tdt_deploy.measure.results import Check
 from tdt_deploy.measure.verdict import Comparison, Finding, Side
 
 
-@pytest.fixture
-def gate(monkeypatch, tmp_path):
-    found = importlib.util.spec_from_file_location(
-        "gate", Path(__file__).parents[2] / "benchmarks" / "gate.py"
-    )
-    module = importlib.util.module_from_spec(found)
-    found.loader.exec_module(module)
+@pytest.fixture(autouse=True)
+def started_with_no_baseline(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)  # and back afterwards: the gate moves about
     monkeypatch.setattr(sys, "argv", ["gate.py", "--baseline", "no-such-commit"])
-    return module
 
 
-def exit_code(gate):
+def exit_code():
     with pytest.raises(SystemExit) as stopped:
         gate.main()
     return stopped.value.code
 
 
-def test_a_gate_that_cannot_run_fails(gate):
-    assert exit_code(gate).startswith("The gate could not run: git archive failed")
+def test_a_gate_that_cannot_run_fails():
+    assert exit_code().startswith("The gate could not run: git archive failed")
 
 
 @pytest.mark.parametrize(
@@ -45,7 +38,7 @@ def test_a_gate_that_cannot_run_fails(gate):
         ("pass", [True], False, "The gate could not run: both sides imported the same tdt_deploy."),
     ],
 )
-def test_only_pass_and_inconclusive_get_through(gate, monkeypatch, verdict, budget_met, apart, code):
+def test_only_pass_and_inconclusive_get_through(monkeypatch, verdict, budget_met, apart, code):
     verdicts, met = iter([verdict] + ["pass"] * 9), iter(budget_met)
 
     def compare(base, new, **options):
@@ -60,4 +53,4 @@ def test_only_pass_and_inconclusive_get_through(gate, monkeypatch, verdict, budg
         monkeypatch.setattr(gate, name, stand_in)
     monkeypatch.setattr(gate, "run", lambda *_, cwd: None)
     monkeypatch.setattr(gate, "simulate", lambda *_, **__: None)
-    assert exit_code(gate) == code
+    assert exit_code() == code

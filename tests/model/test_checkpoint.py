@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from seeded import SMALL, seeded_network
 
 from tdt_deploy import BadInput
 from tdt_deploy.architecture import Widths, paper_network
 from tdt_deploy.model import checkpoint_file
 from tdt_deploy.model.checkpoint import load_checkpoint, save_authors_layout, save_checkpoint, stored_tensors
 from tdt_deploy.model.network import TDTracker
-from tdt_deploy.model.seeded import SMALL, seeded_network
 from tdt_deploy.spec import CheckpointOptions, Variant
 
 FILTER_KEYS = ("fft_sptaial_weight_3", "fft_sptaial_3.complex_weight")

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from seeded import SMALL, seeded_network
 
 from tdt_deploy.architecture import paper_network
 from tdt_deploy.decoding import decode
 from tdt_deploy.model import live
 from tdt_deploy.model.network import TDTracker
 from tdt_deploy.model.probe import probe_frames
-from tdt_deploy.model.seeded import SMALL, seeded_network
 from tdt_deploy.model.weights import adaptive_pool_matrix
 from tdt_deploy.spec import Variant
 

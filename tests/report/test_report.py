@@ -12,6 +12,7 @@ from toy_engines import made_up_result, made_up_results, tool, toy_engine
 
 import tdt_deploy
 from tdt_deploy.dataset import Truth
+from tdt_deploy.measure.diagnosis import diagnose
 from tdt_deploy.measure.movement import Movement
 from tdt_deploy.measure.results import Check
 from tdt_deploy.measure.scoring import Truths
@@ -19,7 +20,7 @@ from tdt_deploy.measure.session import Measured
 from tdt_deploy.measure.timing import Latency
 from tdt_deploy.measure.worst import worst_frames
 from tdt_deploy.report import headline, tables
-from tdt_deploy.report.diagnosis import diagnose
+from tdt_deploy.report.diagnosis import cause_sentence, diagnosis_tables
 from tdt_deploy.report.page import render_report
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.tracking.tracker import Track
@@ -180,6 +181,6 @@ def test_the_cause_of_a_bad_score_is_named(spoilt, cause, table, cell):
     truth, answers = Truth(xy, frames // 10 == 25), xy.copy()
     answers[spoilt] += (3, -4)
     track = track_of(answers, event_count=np.where(frames // 20 == 1, 50, 500))
-    found = diagnose({"a": (made_up_result(), track)}, xy, Movement.of(truth))
-    assert cause in found.causes[0]
-    assert cell in next(each for each in found.tables if table in each.title).rows[0]
+    found = diagnose(made_up_result(), track, xy, Movement.of(truth))
+    assert cause in cause_sentence("a", found)
+    assert cell in next(each for each in diagnosis_tables({"a": found}) if table in each.title).rows[0]

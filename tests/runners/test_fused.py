@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from seeded import SMALL, seeded
 
 from tdt_deploy import BadInput, Unavailable
 from tdt_deploy.architecture import Conv, Widths, paper_network
 from tdt_deploy.model.checkpoint import save_checkpoint
 from tdt_deploy.model.probe import probe_frames
-from tdt_deploy.model.seeded import SMALL, seeded
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.open import open_runner
 from tdt_deploy.spec import Variant

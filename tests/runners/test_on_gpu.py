@@ -4,13 +4,13 @@ import sys
 
 import pytest
 import torch
+from seeded import seeded_network
 
 from tdt_deploy import Unavailable
 from tdt_deploy.convert.engine import check_builder
 from tdt_deploy.metrics import drift_px, logit_error
 from tdt_deploy.model.checkpoint import save_checkpoint
 from tdt_deploy.model.probe import probe_frames
-from tdt_deploy.model.seeded import seeded_network
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.open import open_runner
 from tdt_deploy.spec import Variant

@@ -2,11 +2,11 @@ import numpy as np
 import onnx
 import pytest
 from graphs import make_graph, reference_logits
+from seeded import SMALL, seeded_network
 
 from tdt_deploy import BadInput, Unavailable
 from tdt_deploy.convert.graph import Graph
 from tdt_deploy.model.probe import probe_frames
-from tdt_deploy.model.seeded import SMALL, seeded_network
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.open import open_runner
 

@@ -1,11 +1,10 @@
-import runpy
 from importlib import resources
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from recordings import events_at
+from scenes import scene_events
 from scipy.special import softmax
 from stand_in import StandIn, brightest, peaked
 
@@ -18,7 +17,6 @@ from tdt_deploy.metrics import accuracy
 from tdt_deploy.postprocess.graph import MEMORY_FRAMES, postprocess_graph
 from tdt_deploy.postprocess.stream import Answers, Postprocessor
 from tdt_deploy.simulator.recordings import frames_of, simulate_recording
-from tdt_deploy.simulator.scenes import scene_events
 
 SEED = 4242  # of eyes that neither the detector nor a threshold was chosen on
 EMPTY = np.zeros((1, 2, 60, 80), np.uint8)
@@ -177,16 +175,16 @@ def test_every_representation_finds_the_same_blinks(representation):
 
 def test_the_graphs_detector_is_the_network_that_was_trained():
     import torch
+    from fit_detector import Detector, block_counts
     from safetensors.torch import load
 
-    script = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "fit_detector.py")
-    detector = script["Detector"]()
+    detector = Detector()
     detector.load_state_dict(
         load((resources.files("tdt_deploy.postprocess") / "detector.safetensors").read_bytes())
     )
     frames = frames_of(simulated(54, 250)[0], 250)
     with torch.no_grad():
-        shut = detector(torch.tensor(script["block_counts"](frames)[None]))[0, :, 0].sigmoid().numpy()
+        shut = detector(torch.tensor(block_counts(frames)[None]))[0, :, 0].sigmoid().numpy()
     wanted = [False]
     for probability in shut:
         wanted.append(probability > (0.3 if wanted[-1] else 0.5))

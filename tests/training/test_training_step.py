@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import torch
 from scipy import special, stats
+from seeded import SMALL, seeded_network
 
 from tdt_deploy.architecture import Architecture, Conv
 from tdt_deploy.model.probe import probe_frames
-from tdt_deploy.model.seeded import SMALL, seeded_network
 from tdt_deploy.spec import Variant
 from tdt_deploy.training.fast import FastForm, native_precision
 from tdt_deploy.training.loss import MapLoss, heatmap_loss

@@ -13,13 +13,13 @@ import fake_gpu
 import onnx
 import pytest
 from graphs import converter_of
+from seeded import SMALL, seeded, seeded_network
 
 from tdt_deploy import BadInput, CheckFailed, Unavailable, export, load_recipe
 from tdt_deploy.convert.engine import Builder, check_builder
 from tdt_deploy.manifest import Form, read_plan, sidecar_path
 from tdt_deploy.model.checkpoint import load_checkpoint, save_checkpoint
 from tdt_deploy.model.probe import probe_frames
-from tdt_deploy.model.seeded import SMALL, seeded, seeded_network
 from tdt_deploy.runners.open import open_runner
 from tdt_deploy.spec import Variant
 from tdt_deploy.workflows import build as building

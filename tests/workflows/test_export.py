@@ -11,6 +11,7 @@ import pytest
 import torch
 from google.protobuf import text_format
 from recordings import write_dataset
+from seeded import SMALL, seeded_network
 from tritonclient.grpc import model_config_pb2
 
 from tdt_deploy import BadInput, CheckFailed, export, storage
@@ -18,11 +19,10 @@ from tdt_deploy.convert.network_graph import network_graph
 from tdt_deploy.manifest import read_graph
 from tdt_deploy.model.checkpoint import load_checkpoint, save_checkpoint
 from tdt_deploy.model.probe import probe_frames
-from tdt_deploy.model.seeded import SMALL, seeded_network
 from tdt_deploy.model.weights import Weights
 from tdt_deploy.runners.onnxruntime import OnnxRuntimeRunner
 from tdt_deploy.spec import Variant
-from tdt_deploy.workflows.export_options import ExportOptions, describe, read_options
+from tdt_deploy.workflows.export_options import ExportOptions, manifest_for, read_options
 
 QUICK = {"window": 10, "calib": probe_frames(20)}
 
@@ -209,7 +209,9 @@ def test_bundled_recipes_are_valid_and_options_survive_a_recipe(tmp_path, small_
         *(read_options(name, {}) for name in names),
         ExportOptions(without=("mamba",), runtime="openvino", max_drift=float("inf")),
     ]:
-        assert describe(loaded.network.architecture, loaded.origin, options).precision == options.precision
+        assert (
+            manifest_for(loaded.network.architecture, loaded.origin, options).precision == options.precision
+        )
         (tmp_path / "r.toml").write_text(options.to_toml())
         assert read_options(tmp_path / "r.toml", {}) == options
 

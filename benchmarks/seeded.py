@@ -1,4 +1,4 @@
-"""A repeatable network that needs no file, for self-tests and benchmarks."""
+"""A repeatable network that needs no file, for tests and benchmarks."""
 
 import torch
 from torch import nn

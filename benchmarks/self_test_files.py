@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from seeded import SMALL, seeded
 
 from tdt_deploy.architecture import paper_network
 from tdt_deploy.model.checkpoint import load_checkpoint, save_checkpoint
 from tdt_deploy.model.live import carried_logits
 from tdt_deploy.model.probe import probe_frames
-from tdt_deploy.model.seeded import SMALL, seeded
 from tdt_deploy.workflows.self_test import ANSWERS, CHECKPOINT
 
 
