@@ -27,6 +27,8 @@ MAX_FRAMES_PER_CALL = 16_000
 MAX_THREADS = 1_024
 
 Precision = Literal["fp32", "fp16", "int8"]
+TrainingPrecision = Literal["auto", "fp32", "bf16", "fp16"]
+CheckpointFormat = Literal["pth", "authors", "fp16"]
 Block = Literal["filter", "mamba", "temporal"]
 ConvForm = Literal["2d", "3d"]
 ScanForm = Literal["loop", "log"]

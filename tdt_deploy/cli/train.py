@@ -48,14 +48,14 @@ _PATH = click.Path(path_type=Path)
 @option_in(
     FINER,
     "--precision",
-    type=click.Choice(["auto", "fp32", "bf16", "fp16"]),
+    type=click.Choice(get_args(spec.TrainingPrecision)),
     help="What the convolutions compute in.",
 )
 @option_in(FINER, "--seed", type=click.IntRange(0), help="Seeds the weights, the batches and dropout.")
 @option_in(
     FINER,
     "--format",
-    type=click.Choice(["pth", "authors", "fp16"]),
+    type=click.Choice(get_args(spec.CheckpointFormat)),
     help="How to write the checkpoints: this package's, the authors' key layout, or fp16 safetensors.",
 )
 @training_device_flag
@@ -122,6 +122,6 @@ def command(
         rows.append(["mean px", *(f"{one.mean_px:.2f}" for one in scores)])
         show_table(["held out", f"best (step {best.step})", f"last (step {last.step})"], rows)
         if not best.step:
-            click.echo(f"No step did better than the start, so {trained.best} holds the weights of {init}.")
+            click.echo(f"No step did better than the start, so {trained.best} holds the starting weights.")
     written = " and ".join(str(path) for path in (trained.best, trained.last) if path)
     click.echo(f"Trained in {timedelta(seconds=round(trained.history.seconds))}. Wrote {written}")

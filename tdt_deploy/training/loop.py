@@ -15,7 +15,7 @@ from torch import Tensor
 from tdt_deploy import spec
 from tdt_deploy.dataset import Data, as_data
 from tdt_deploy.errors import BadInput, CheckFailed, out_of_memory
-from tdt_deploy.files import PathLike
+from tdt_deploy.files import PathLike, sha256
 from tdt_deploy.model.network import TDTracker
 from tdt_deploy.outputs import check_folder
 from tdt_deploy.training.batches import Batches
@@ -114,17 +114,17 @@ def fit(
 ) -> Trained:
     """Take `network` through the recipe's steps, or through those that the run in `folder` has left."""
     training, held_out = dataset.training, dataset.held_out
+    weights = (value.numpy().tobytes() for value in network.state_dict().values())
+    init_sha256 = sha256(b"".join(weights)) if fine_tuning else ""
     with join_world(device) as world, ExitStack() as stack:
-        if uneven := [phase.batch for phase in recipe.phase if phase.batch % world.processes]:
-            raise BadInput(
-                f"A batch of {uneven[0]} does not divide among {world.processes} processes. Set --batch."
-            )
+        _check_batches(recipe, world.processes)
         phases = [
             Batches(training, recipe, at, world.rank, world.processes) for at in range(len(recipe.phase))
         ]
         stepper = Stepper(network, recipe, world.device)
         stack.callback(stepper.finish)
-        fresh = History(recipe, network.architecture, dataset.identity, sum(map(len, phases)), fine_tuning)
+        steps = sum(map(len, phases))
+        fresh = History(recipe, network.architecture, dataset.identity, steps, fine_tuning, init_sha256)
         if world.rank == 0:
             stack.enter_context(locked(folder.path))
         world.wait()
@@ -150,6 +150,19 @@ def fit(
             raise
         world.wait()
     return Trained(folder.last, folder.best if held_out else None, history)
+
+
+def _check_batches(recipe: Recipe, processes: int) -> None:
+    for phase in recipe.phase:
+        if phase.batch % processes:
+            raise BadInput(
+                f"A batch of {phase.batch} does not divide among {processes} processes. Set --batch."
+            )
+        if phase.batch // processes * phase.window > spec.MAX_FRAMES_PER_CALL:
+            raise BadInput(
+                f"{phase.batch} windows of {phase.window} frames are past the limit of "
+                f"{spec.MAX_FRAMES_PER_CALL} frames a step in each process. Lower the batch or the window."
+            )
 
 
 def _take_steps(

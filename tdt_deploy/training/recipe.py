@@ -8,7 +8,7 @@ from msgspec import Meta
 from tdt_deploy import spec
 from tdt_deploy.architecture import Architecture, Widths, paper_network
 from tdt_deploy.files import PathLike
-from tdt_deploy.spec import CheckpointOptions, Representation, Variant
+from tdt_deploy.spec import CheckpointFormat, CheckpointOptions, Representation, TrainingPrecision, Variant
 from tdt_deploy.storage import find_recipe, from_table, read_toml
 
 Count = Annotated[int, Meta(ge=1)]
@@ -63,11 +63,11 @@ class Recipe(CheckpointOptions):
     weight_decay: Share = 1e-4
     warmup_steps: Annotated[int, Meta(ge=0)] = 0
     hold_steps: Annotated[int, Meta(ge=0)] = 0  # the cosine decay starts after these
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    precision: TrainingPrecision = "auto"
     seed: Annotated[int, Meta(ge=0)] = 0
     held_out: Share = 0.2  # of the recordings, where no validation data is named
     validations: Count = 40  # in the whole run
-    format: Literal["pth", "authors", "fp16"] = "pth"  # of the checkpoints
+    format: CheckpointFormat = "pth"  # of the checkpoints
     augment: Augment = Augment()
     phase: Annotated[tuple[Phase, ...], Meta(min_length=1)] = (Phase(),)
 

@@ -41,6 +41,7 @@ class History:
     data: str  # a hash of the recordings and their labels
     steps: int
     fine_tuning: bool = False  # at the recipe's `init_learning_rate`
+    init_sha256: str | None = None  # of the weights from --init: empty without it, and None if not recorded
     step: int = 0  # how many are done
     seconds: float = 0
     cpu_seconds: float = 0
@@ -114,6 +115,11 @@ class RunFolder:
             for history in (saved, fresh)
         )
         del now["learning_rate" if saved.fine_tuning else "init_learning_rate"]  # the run does not use it
+        if fresh.init_sha256 and saved.init_sha256 is not None:  # resuming needs no --init, but no other
+            was["--init"], now["--init"] = (
+                (saved.network, saved.init_sha256),
+                (fresh.network, fresh.init_sha256),
+            )
         if changed := [key for key in now if was[key] != now[key]]:
             raise BadInput(
                 f"The run in {self.path} began with other settings: {', '.join(changed)}. Resume it with the "

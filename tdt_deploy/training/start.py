@@ -87,6 +87,6 @@ def _check_fit(architecture: Architecture, recipe: Recipe) -> None:
                 f"The frequency filter needs windows of {spec.FILTER_WINDOW} frames, not {phase.window}. "
                 "Add --without filter to train on other windows."
             )
-        spec.check_shape(phase.window, phase.batch, variant)
+        spec.check_shape(phase.window, 1, variant)
     if recipe.format == "authors":
         check_authors_layout(architecture)

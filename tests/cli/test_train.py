@@ -186,6 +186,20 @@ def test_a_run_is_neither_overwritten_nor_resumed_with_other_settings_or_data(tr
     assert same("run/last.pth", "before/last.pth")
 
 
+def test_a_run_resumes_with_its_own_start_or_none_but_no_other(train):
+    train(output="one")
+    train("--seed", 1, output="other")
+    train("--init", "one/last.pth")
+    assert "other settings: --init" in train("--init", "other/last.pth", "--resume", code=2)
+    for flags in (("--init", "one/last.pth"), ()):
+        assert "resuming after step 6" in train(*flags, "--resume")
+
+
+def test_a_step_is_limited_by_its_frames_and_not_by_an_engines_batch(train):
+    train("--batch", 65, "--steps", 1)
+    assert "16000 frames a step" in train("--batch", 4001, output="large", code=2)
+
+
 def test_fine_tuning_starts_from_the_checkpoint_and_the_seed_matters(train):
     train()
     train("--seed", 1, output="other")
