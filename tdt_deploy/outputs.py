@@ -76,11 +76,11 @@ STUDENT = OutputKind(
 )
 TUNED_RECIPE = OutputKind("a recipe from tune", (".toml",), _starts(rb"# Chosen by tdt-deploy tune"))
 TRACK = OutputKind("a CSV file from track", (".csv", ".txt", ""), _starts(rb"recording,frame,t_us,x,y,"))
-# The challenge's truth has the same header, but only ours have four decimals throughout or, if older, none.
+# The challenge's truth has the same header, but only ours have four decimals throughout.
 SUBMISSION = OutputKind(
     "a submission from track",
     TRACK.suffixes,
-    _starts(rb"row_id,x,y\n([\d,\n]*|(\d+(,\d+\.\d{4}){2}\n)+[\d,.]*\s*)\Z"),
+    _starts(rb"row_id,x,y\n(\d+(,\d+\.\d{4}){2}\n)+[\d,.]*\s*\Z"),
 )
 VIDEO = OutputKind("a video from track", (".mp4", ".gif"), _has_video_comment)
 ACCURACY = OutputKind("a JSON file from score", _JSON, has_keys("frames", "p10", "mean_px"))

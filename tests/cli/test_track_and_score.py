@@ -102,14 +102,14 @@ def test_a_recording_with_no_eye_is_named(cli, track, tmp_path):
     assert "No eye was found in 100% of the frames of 1_1" in output
 
 
-def test_a_submission_replaces_one_of_any_release_but_never_the_truth(cli, track, data, tmp_path):
+def test_a_submission_replaces_an_earlier_one_but_never_the_truth(cli, track, data, tmp_path):
     path, flags = tmp_path / "out.csv", ("--engine", "stand-in", "--format", "challenge")
-    for earlier in ("0,35,23\n1,36,23\n", "".join(f"{row},35.1250,23.0000\n" for row in range(999))):
-        path.write_text("row_id,x,y\n" + earlier)
-        for _ in range(2):
-            cli("track", data, *flags, "-o", path)
-    path.write_text("row_id,x,y\n0,34.875,22.625\n1,35.25,22.625\n")
-    assert "not a submission" in cli("track", data, *flags, "-o", path, code=2).output
+    path.write_text("row_id,x,y\n" + "".join(f"{row},35.1250,23.0000\n" for row in range(999)))
+    for _ in range(2):
+        cli("track", data, *flags, "-o", path)
+    for truth in ("0,34.875,22.625\n1,35.25,22.625\n", "0,35,23\n1,36,23\n"):
+        path.write_text("row_id,x,y\n" + truth)
+        assert "not a submission" in cli("track", data, *flags, "-o", path, code=2).output
 
 
 @pytest.mark.parametrize("columns", [8, 10])
