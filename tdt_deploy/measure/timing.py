@@ -19,6 +19,7 @@ WARM_UP_S = 0.15
 SHORTEST_TURN_S = 0.03
 _LONGEST_TURN_S = 0.5
 FEWEST_ROUNDS = 3
+MAX_SECONDS = 3_600  # for each engine
 FEWEST_CALLS = 30  # for a median worth a headline
 _MOST_OVERTIME = 10  # times the seconds that were asked for
 _CATCH_UP_CALLS = 8

@@ -38,7 +38,6 @@ from tdt_deploy.workflows.export_options import ExportOptions, manifest_for, rea
 CalibrationInput = Data | Path | np.ndarray | None
 """What to calibrate on: recordings, the path of a ranges file, or frames."""
 
-FP16_LIMIT = float(np.finfo(np.float16).max) / 8  # room for bursts larger than any in the check's frames
 _CHECK_CALL_FRAMES = 400  # a larger batch is checked in a graph with fewer windows, and so in less memory
 
 
@@ -83,14 +82,15 @@ def export(
 
     ranges, sample = _ranges_and_sample(loaded, source, chosen, progress)
     converter = Converter(str(loaded.path), loaded.network.weights(), loaded.origin, ranges, progress)
+    if triton_repository is not None:  # every form has the same config, so it is known before the slow work
+        served = Path(triton_repository, Path(output).stem if output else serving.DEFAULT_NAME)
+        config = serving.model_config(converter.graph(manifest), manifest, as_plan)
+        serving.check_replaceable(served, config)
     check = partial(_check, converter, Reference(loaded, manifest, sample, progress), chosen.max_drift)
     made = converter.make(chosen, builder, check)
     paths = []
     if triton_repository is not None:
-        name = Path(output).stem if output else serving.DEFAULT_NAME
-        paths.append(
-            serving.write_model(Path(triton_repository, name), made.graph, made.content, made.manifest)
-        )
+        paths.append(serving.write_model(served, config, made.content, made.manifest))
     if output is not None:
         write_artifact(Path(output), made.content, made.manifest)
         paths.insert(0, Path(output))
@@ -174,7 +174,7 @@ def _ranges_and_sample(
 def _check(
     converter: Converter, reference: Reference, max_drift: float, graph: onnx.ModelProto, manifest: Manifest
 ) -> Drift:
-    if reference.peak is not None and not reference.peak <= FP16_LIMIT:
+    if reference.overflows_fp16:
         raise CheckFailed(
             f"An activation of {converter.name} reaches {reference.peak:.3g}, too near to fp16's overflow. "
             "Nothing was written. Use --precision fp32 or int8."

@@ -24,6 +24,7 @@ from tdt_deploy.spec import SIMULATED, Progress, Representation
 from tdt_deploy.tracking.tracker import fill_windows
 
 INT8_FRAMES, FLOAT_FRAMES, LIVE_FRAMES = 1_200, 300, 400
+_FP16_LIMIT = float(np.finfo(np.float16).max) / 8  # room for bursts larger than any in the check's frames
 _EYE_FRAMES = 100
 _TRACKED_PX, _FEWEST_TRACKED = 5, 200
 
@@ -104,6 +105,11 @@ class Reference:
         self._counted = np.append(errors <= limit, np.ones(len(self.xy) - len(errors), bool))
         self._truth_xy = np.vstack([np.full((len(errors), 2), np.nan), sample.truth_xy[len(errors) :]])
         self.labelled = not np.isnan(self._truth_xy).all()
+
+    @property
+    def overflows_fp16(self) -> bool:
+        """Known only if `manifest` is fp16's."""
+        return self.peak is not None and not self.peak <= _FP16_LIMIT
 
     def _stream(self, window: int, filtered: bool) -> np.ndarray:
         """The sample, and what must surround it for every frame of it to be answered."""

@@ -13,7 +13,7 @@ from msgspec import Meta
 from tdt_deploy import defaults, spec, storage
 from tdt_deploy.architecture import Architecture
 from tdt_deploy.convert.live import recurrent_frames
-from tdt_deploy.errors import BadInput
+from tdt_deploy.errors import BadInput, flag
 from tdt_deploy.files import PathLike
 from tdt_deploy.manifest import Form, Live, Manifest, tool_versions
 from tdt_deploy.model.weights import Origin
@@ -62,7 +62,8 @@ def read_options(recipe: PathLike | None, overrides: Mapping[str, Any]) -> Expor
         path = storage.find_recipe(recipe, "export")
         table = asdict(storage.read_toml(path, ExportOptions, "recipe"))
         for key in ("calib", "split", "calib_recipe"):
-            if table[key] and table[key] not in storage.bundled_recipes("calib"):
+            bundled = key == "calib_recipe" and table[key] in storage.bundled_recipes("calib")
+            if table[key] and not bundled:
                 table[key] = str(path.parent / Path(table[key]).expanduser())
     for key, value in overrides.items():
         if value is not None:
@@ -76,7 +77,9 @@ def manifest_for(network: Architecture, origin: Origin, options: ExportOptions) 
     runtime, style, names = RUNTIMES[options.runtime], STYLES[options.runtime], network.conv_names
     spec.check_shape(options.window, options.batch, network.variant)
     if not options.live and (options.lookahead or options.live_form):
-        raise BadInput("--lookahead and --live-form belong to a live step graph. Add --live.")
+        raise BadInput(
+            f"Only a live step graph takes {_given(options, 'lookahead', 'live_form')}. Add --live."
+        )
     if unknown := [name for name in options.float_layers if name not in names]:
         raise BadInput(f"The network has no convolution {unknown[0]!r}. {storage.suggest(unknown[0], names)}")
     frames = 1 if options.live else options.window * options.batch
@@ -126,14 +129,20 @@ def forms_to_try(manifest: Manifest, options: ExportOptions) -> list[Form]:
     )
 
 
+def _given(options: ExportOptions, *names: str) -> str:
+    """Advice names only the flags that were set, since `tune` lacks some of export's."""
+    return " and ".join(flag(name) for name in names if name in storage.changed_fields(options))
+
+
 def _live(options: ExportOptions, network: Architecture) -> Live:
     if options.batch != 1 or options.convs == "3d" or options.scan:
-        raise BadInput("A live step takes one frame of one stream. Leave out --batch, --convs and --scan.")
+        given = _given(options, "batch", "convs", "scan")
+        raise BadInput(f"A live step takes one frame of one stream. Leave out {given}.")
     if network.lookahead is not None:
         if options.live_form not in (None, "causal") or options.lookahead not in (None, network.lookahead):
             raise BadInput(
                 f"This network was trained for the causal form, with a lookahead of {network.lookahead}. "
-                "Leave out --live-form and --lookahead."
+                f"Leave out {_given(options, 'live_form', 'lookahead')}."
             )
         return Live("causal", network.lookahead, _CAUSAL_MEMORY_FRAMES)
     if options.live_form == "causal":

@@ -32,35 +32,34 @@ def check_servable(manifest: Manifest, builder_module: str | None) -> None:
         raise BadInput("--triton-repository serves an .engine, or an .onnx file with --runtime onnxruntime.")
 
 
-def write_model(folder: Path, graph: onnx.ModelProto, content: bytes, manifest: Manifest) -> Path:
-    """Write `folder/config.pbtxt` and version 1. An existing model's config must still fit."""
-    config, model = model_config(graph, manifest), Path("1", "model.plan" if manifest.plan else "model.onnx")
-    if not folder.exists():
-        with atomic_path(folder) as scratch:
-            write_atomic(scratch / CONFIG_FILE, config)
-            write_artifact(scratch / model, content, manifest)
-    elif _fits(folder / CONFIG_FILE, config):
+def write_model(folder: Path, config: str, content: bytes, manifest: Manifest) -> Path:
+    """Write `folder/config.pbtxt` and version 1."""
+    model = Path("1", "model.plan" if manifest.plan else "model.onnx")
+    if folder.exists():
         write_artifact(folder / model, content, manifest)
         write_atomic(folder / CONFIG_FILE, config)
     else:
-        raise BadInput(
-            f"{folder} exists and has another {CONFIG_FILE}. Move it away, or choose another name."
-        )
+        with atomic_path(folder) as scratch:
+            write_atomic(scratch / CONFIG_FILE, config)
+            write_artifact(scratch / model, content, manifest)
     return folder
 
 
-def _fits(path: Path, config: str) -> bool:
-    """Whether `path` holds `config`, with or without the stream limits, which release 0.1.0 did not write."""
-    lines = config.splitlines()
+def check_replaceable(folder: Path, config: str) -> None:
+    """An existing model must have this config. It may lack the stream limits, which it then gains."""
+    path, lines = folder / CONFIG_FILE, config.splitlines()
     found = path.read_text(encoding="utf-8", errors="replace").splitlines() if path.is_file() else None
-    return found in (lines, [line for line in lines if line not in _STREAM_LIMITS])
+    if folder.exists() and found not in (lines, [line for line in lines if line not in _STREAM_LIMITS]):
+        raise BadInput(
+            f"{folder} exists and has another {CONFIG_FILE}. Move it away, or choose another name."
+        )
 
 
-def model_config(graph: onnx.ModelProto, manifest: Manifest) -> str:
+def model_config(graph: onnx.ModelProto, manifest: Manifest, as_plan: bool) -> str:
     """It has no `name`, so that the server takes the folder's."""
     inputs, outputs = graph_tensors(graph)
     lines = [
-        f'platform: "{"tensorrt_plan" if manifest.plan else "onnxruntime_onnx"}"',
+        f'platform: "{"tensorrt_plan" if as_plan else "onnxruntime_onnx"}"',
         "max_batch_size: 0  # the batch is fixed at export, and is the first of the dims",
         *(f'input {{ name: "{t.name}" {_typed(t)} }}' for t in inputs if not t.name.startswith(STATE_PREFIX)),
         *(
@@ -69,7 +68,7 @@ def model_config(graph: onnx.ModelProto, manifest: Manifest) -> str:
             if not t.name.startswith(NEXT_PREFIX)
         ),
     ]
-    if manifest.precision == "int8" and not manifest.plan:
+    if manifest.precision == "int8" and not as_plan:
         lines.append("instance_group { kind: KIND_CPU }  # this int8 graph is shaped for the CPU provider")
     if states := [tensor for tensor in inputs if tensor.name.startswith(STATE_PREFIX)]:
         lines.append("sequence_batching {  # each stream is a sequence, and the server keeps its state")

@@ -17,7 +17,7 @@ from tdt_deploy.dataset import Data, as_data
 from tdt_deploy.errors import BadInput, CheckFailed, TdtError, Unavailable
 from tdt_deploy.files import PathLike, write_atomic
 from tdt_deploy.manifest import write_artifact
-from tdt_deploy.measure.timing import time_calls
+from tdt_deploy.measure.timing import MAX_SECONDS, time_calls
 from tdt_deploy.model.checkpoint import load_checkpoint
 from tdt_deploy.outputs import TUNED_RECIPE, check_artifact, check_file_name, check_output
 from tdt_deploy.runners.base import Runner, RunOptions
@@ -73,8 +73,8 @@ def tune(
     An `output` that ends in `.onnx` tries the CPU runtimes, one in `.engine` TensorRT, and any other name
     tries all that run here and gains the winner's suffix.
     """
-    if not (max_loss >= 0 and 0 < seconds <= 3600):
-        raise BadInput("--max-loss must be 0 or more, and --seconds above 0 and at most 3600.")
+    if not (max_loss >= 0 and 0 < seconds <= MAX_SECONDS):
+        raise BadInput(f"--max-loss must be 0 or more, and --seconds above 0 and at most {MAX_SECONDS}.")
     data, base, outputs = as_data(data), read_options(None, options), _outputs(check_file_name(output))
     how, loaded = RunOptions(threads=threads), load_checkpoint(checkpoint, base)
     manifest = manifest_for(
@@ -87,7 +87,7 @@ def tune(
     calibrated = calibrate_on(loaded, data, CalibrationRecipe(), progress)
     count = LIVE_FRAMES if base.live else INT8_FRAMES
     sample = Sample.for_int8(calibrated.selection, manifest.variant.representation, count, labelled=True)
-    reference = Reference(loaded, manifest, sample, progress)
+    reference = Reference(loaded, replace(manifest, precision="fp16"), sample, progress)
     converter = Converter(str(loaded.path), loaded.network.weights(), loaded.origin, calibrated.ranges)
     with tempfile.TemporaryDirectory(prefix="tdt-deploy-") as folder:
         search = _Search(converter, reference, max_loss, how, seconds, Path(folder), progress)
@@ -184,6 +184,8 @@ class _Search:
 
     def _try(self, options: ExportOptions, score: bool) -> Trial:
         self.progress(f"Trying {options.runtime} {options.precision}", 0, None)
+        if options.precision == "fp16" and self.reference.overflows_fp16:
+            return Trial(options, dropped="an activation is too near to overflow")
         try:
             with self._open(options) as runner:
                 trial = self._scored(Trial(options), runner) if score else Trial(options)

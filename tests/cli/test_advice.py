@@ -82,7 +82,14 @@ def test_the_same_fault_gets_advice_that_fits_each_command(cli, faulty, monkeypa
 
 
 @pytest.mark.parametrize(
-    "job", ["track data --engine filter.pth -o a.csv --window 9999", "compare filter.pth short.onnx"]
+    "job",
+    [
+        "track data --engine filter.pth -o a.csv --window 9999",
+        "compare filter.pth short.onnx",
+        "tune demo --data data -o a.onnx --live --batch 2",
+        "tune demo --data data -o a.onnx --lookahead 2",
+        "tune demo-live --data data -o a.onnx --live --lookahead 2",
+    ],
 )
 def test_a_wrong_shape_gets_advice_that_fits(cli, faulty, filter_checkpoint, monkeypatch, job):
     monkeypatch.chdir(faulty)

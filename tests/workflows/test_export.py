@@ -177,6 +177,12 @@ def test_the_output_cannot_be_the_checkpoint(tmp_path, small_checkpoint):
         export(tmp_path / "a.onnx", tmp_path / "a.onnx")
 
 
+def test_recordings_named_like_a_bundled_recipe_lie_beside_the_recipe(tmp_path):
+    (tmp_path / "r.toml").write_text('calib = "quick"\ncalib_recipe = "quick"\n')
+    options = read_options(tmp_path / "r.toml", {})
+    assert (options.calib, options.calib_recipe) == (str(tmp_path / "quick"), "quick")
+
+
 def test_flags_override_a_recipe_whose_paths_start_from_its_folder(tmp_path, cli, small_checkpoint):
     write_dataset(tmp_path / "eyes", frames=10)
     (tmp_path / "list.txt").write_text("2_1\n")

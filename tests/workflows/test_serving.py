@@ -39,8 +39,9 @@ def test_a_config_without_stream_limits_gains_them(serve):
     assert streams_and_idle_s(serve()) == (64, 120)
 
 
-def test_limits_that_the_user_chose_are_not_overwritten(serve):
+def test_limits_that_the_user_chose_are_not_overwritten(serve, monkeypatch):
     config = serve()
+    monkeypatch.setattr("tdt_deploy.workflows.artifact.Converter.make", None)  # refused before that work
     config.write_text(config.read_text().replace("sequences: 64", "sequences: 500"))
     with pytest.raises(BadInput, match=r"another config\.pbtxt"):
         serve()

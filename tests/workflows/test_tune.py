@@ -43,6 +43,14 @@ def test_the_worst_layer_stays_in_float(tmp_path, small_checkpoint, monkeypatch)
     assert not tuned.reference.labelled and tuned.trials[0].loss.px <= 3
 
 
+def test_fp16_that_export_would_refuse_cannot_win(tmp_path, small_checkpoint, monkeypatch):
+    monkeypatch.setattr("tdt_deploy.workflows.export_check._FP16_LIMIT", 0.1)
+    data = write_dataset(tmp_path / "data", frames=12)
+    loose = {"max_loss": 50, "max_drift": 50, "convs": "2d", "scan": "log", "gru": "operator"}
+    trials = tuning.tune(small_checkpoint, data, tmp_path / "a.onnx", window=6, seconds=0.05, **loose).trials
+    assert {t.options.precision for t in trials if "overflow" in t.dropped} == {"fp16"}
+
+
 def test_a_live_step_is_tuned_as_one(tmp_path, cli):
     [eye] = simulate(tmp_path / "eye", 1, 1, seed=3)
     cli("tune", "demo-live", "--data", eye, "-o", tmp_path / "a.onnx", "--live", "--seconds", 0.05)
