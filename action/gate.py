@@ -144,16 +144,9 @@ def gate(inputs: Inputs, work: Path) -> bool:
     data = [f"--{flag}={value}" for flag in ("data", "split") if (value := getattr(inputs, flag))]
     apart = ["--base-python", pythons["base"]] if inputs.requirements else []
     saved, summary = results / "comparison.json", results / "summary.md"
-    flags = (
-        f"--threshold={inputs.threshold}",
-        "--json",
-        saved,
-        "--markdown",
-        summary,
-        *shlex.split(inputs.flags),
-    )
-    try:
-        run(tool, "compare", *engines.values(), *data, *apart, *flags)
+    flags = [f"--threshold={inputs.threshold}", *shlex.split(inputs.flags)]
+    try:  # the last of a repeated flag holds, and these two files are read below
+        run(tool, "compare", *engines.values(), *data, *apart, *flags, "--json", saved, "--markdown", summary)
     except Stop:  # every verdict but a pass has an exit code of its own
         if not saved.exists():
             raise

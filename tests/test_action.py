@@ -103,7 +103,10 @@ def test_a_broken_checkpoint_fails(pull_request, runner_temp):
 @pytest.mark.slow
 def test_an_inconclusive_run_is_a_warning(pull_request):
     code, log, outputs, _ = pull_request(
-        lambda: toy_engine("a.onnx", work=9), lambda: toy_engine("a.onnx", (41, 21)), engine="a.onnx"
+        lambda: toy_engine("a.onnx", work=9),
+        lambda: toy_engine("a.onnx", (41, 21)),
+        engine="a.onnx",
+        flags="--json b.json",
     )
     assert (
         code == 0
