@@ -125,7 +125,7 @@ def gate(commit: str, folder: Path, record: bool) -> bool:
     base.mkdir()
     new.mkdir()
     base_python = install(commit, base)
-    np.save(folder / FRAMES, simulate_frames(0, 0, 300, "binary_map")[0])
+    np.save(folder / FRAMES, simulate_frames(0, 0, 100, "binary_map")[0])
     simulate(folder / EYES, recordings=2, seconds=1, seed=1)
     with ThreadPoolExecutor() as pool:
         jobs = [

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import sys
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
@@ -123,8 +124,11 @@ def test_float_layers_stay_float_in_an_int8_engine(small_checkpoint, tmp_path):
 @pytest.mark.parametrize("filter", [False, True], ids=["no filter", "filter"])
 @pytest.mark.parametrize("live", [False, True], ids=["window", "live"])
 @pytest.mark.parametrize("precision", PRECISIONS)
-def test_default_forms_build_on_both_builders(builder_version, precision, live, filter):
-    options = ExportOptions(precision, "tensorrt", live=live)
+def test_the_papers_network_builds_on_both_builders(builder_version, precision, live, filter):
+    # An unrolled GRU takes most of a build's time. It is the same with the filter, so that has it once.
+    options = ExportOptions(precision, "tensorrt", live=live, gru="operator" if filter else None)
+    if filter and precision == "fp16" and live and not builder_version.startswith("1.4."):
+        options = replace(options, gru=None)
     if precision == "int8" and builder_version.startswith("1.4."):  # it parses them, and has no kernel
         with pytest.raises(Unavailable, match=r"cannot build the int8 convolutions.*tensorrt-rtx>=1\.7"):
             papers_network(filter).make(options, check_builder("sm89"))

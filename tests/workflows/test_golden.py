@@ -5,13 +5,15 @@ import numpy as np
 import pytest
 
 from tdt_deploy import BadInput, CheckFailed, Data, Tracker, export, storage
-from tdt_deploy.convert.ranges import measure_ranges
+from tdt_deploy.convert.ranges import measure_ranges, read_ranges
 from tdt_deploy.metrics import accuracy, drift_px
 from tdt_deploy.model.checkpoint import load_checkpoint
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.open import open_runner
 from tdt_deploy.tracking.tracker import fill_windows
+from tdt_deploy.workflows.artifact import Converter
 from tdt_deploy.workflows.calibrate import calibrate
+from tdt_deploy.workflows.export_options import ExportOptions
 
 
 @pytest.fixture(scope="module")
@@ -65,9 +67,11 @@ def test_lower_precisions_keep_the_answers(
 
 @pytest.mark.slow
 def test_live_int8_keeps_the_answers(tmp_path, golden, event_data, ranges):
-    tracks = []
+    tracks, loaded = [], load_checkpoint(golden / "checkpoint.pth")
+    converter = Converter("golden", loaded.network.weights(), loaded.origin, read_ranges(ranges))
     for precision in ("fp32", "int8"):
-        export(golden / "checkpoint.pth", tmp_path / "a.onnx", live=True, precision=precision, calib=ranges)
+        made = converter.make(ExportOptions(precision, "onnxruntime", live=True))
+        (tmp_path / "a.onnx").write_bytes(made.content)
         with Tracker.open(tmp_path / "a.onnx") as tracker:
             tracks.append(tracker.track(event_data / "test").network_xy)
     assert drift_px(*tracks) <= 0.20
