@@ -41,7 +41,7 @@ def from_json(
         if version > newest_format:
             raise BadInput(
                 f"{source} has format {version}, and this release reads up to {newest_format}. "
-                "Upgrade tdt-deploy."
+                "Upgrade tdt-deploy, unless it is a file of another kind."
             )
         for older in range(version, newest_format):
             fields = (upgrades or {})[older](fields) | {"format": older + 1}

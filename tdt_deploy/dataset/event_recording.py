@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -106,9 +107,7 @@ class EventRecording(Recording):
 
     def _windows_at(self, starts: list[int], window: int, representation: Representation) -> Iterator[Slices]:
         if self._source.count is None:
-            numbered = zip(itertools.count(0, window), self.windows(window, representation))
-            for start in starts:
-                yield next(slices for frame, slices in numbered if frame == start)
+            yield from self._windows_in_order(starts, window, representation)
             return
         marks = range(0, self._source.count, _SEEK_EVENTS)
         time_at = cache(lambda row: next(self._times(slice(row, row + 1))).item())
@@ -121,6 +120,24 @@ class EventRecording(Recording):
                 high = bisect.bisect_left(marks, edges[-1] + clock.MAX_DISORDER_US, key=time_at)
             rows = slice(max(low - 1, 0) * _SEEK_EVENTS, high * _SEEK_EVENTS)
             yield Slices.join(list(self._frames(rows, len(edges) - 1, edges, representation)))
+
+    def _windows_in_order(
+        self, starts: list[int], window: int, representation: Representation
+    ) -> Iterator[Slices]:
+        """`_windows_at` in one pass, for a file that cannot seek."""
+        waiting, parts, end = deque(starts), [], 0
+        for chunk in self.chunks(representation):
+            first, end = end, end + len(chunk)
+            while waiting[0] < end:
+                stop = min(waiting[0] + window, self.frame_count)
+                parts.append(chunk[max(waiting[0] - first, 0) : stop - first])
+                if stop > end:
+                    break
+                yield Slices.join(parts)
+                parts = []
+                waiting.popleft()
+                if not waiting:
+                    return
 
     def events(self) -> Iterator[np.ndarray]:
         with reading(self.path):

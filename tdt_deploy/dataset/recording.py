@@ -78,6 +78,10 @@ class Recording(ABC):
         if parts:
             yield Slices.join(parts)
 
+    def between(self, start: int, stop: int, representation: Representation = "binary_map") -> Slices:
+        """Frames `start` to `stop`, or to the end. A file that can seek is read only there."""
+        return next(self._windows_at([start], stop - start, representation))
+
     def sample(
         self, count: int, window: int, representation: Representation = "binary_map"
     ) -> Iterator[tuple[int, Slices]]:
@@ -94,7 +98,7 @@ class Recording(ABC):
 
     @abstractmethod
     def _windows_at(self, starts: list[int], window: int, representation: Representation) -> Iterator[Slices]:
-        """Those of `windows` that begin at these frames."""
+        """The windows that begin at these frames, which ascend. They do not overlap."""
 
     def fingerprint(self) -> str:
         """Tells this content from another recording's, without reading all of it."""

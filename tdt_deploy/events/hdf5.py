@@ -23,6 +23,7 @@ from tdt_deploy.extras import require
 
 _3ET_DTYPE = np.dtype([(field, "<u8") for field in "txyp"])
 _MAX_EDGES = 20_000_000
+_VGA = (640, 480)  # the sensors of 3ET+ and DSEC
 _SEET_SIZE = (240, 180)
 _SEET_SLICE_US = (4200, 4800)  # about 4.4 ms, between the frames of videos at 240 and 200 Hz
 _ECF_FILTER = 0x8ECF
@@ -40,10 +41,10 @@ def open_hdf5(path: Path, order: str | None) -> EventSource:
         size, usual_size, edges, columns = _stated_size(node) or _stated_size(file), None, None, [0, 1, 2, 3]
         is_dsec = "t_offset" in file and "ms_to_idx" in file
         if isinstance(node, h5py.Group):
-            usual_size = (640, 480) if is_dsec else None
+            usual_size = _VGA if is_dsec else None
         elif node.dtype.names:
             if node.dtype == _3ET_DTYPE or path.stem == path.resolve().parent.name:
-                usual_size = (640, 480)
+                usual_size = _VGA
         elif node.shape[1:] != (4,):
             raise BadInput(f"Its events have shape {node.shape}, and need fields or columns t, x, y, p.")
         elif "frame_ts" not in file:

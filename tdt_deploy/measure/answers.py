@@ -16,6 +16,7 @@ from tdt_deploy.spec import SIMULATED
 _LOST_FACTOR, _GROSS_FACTOR = 1.5, 3  # times BASE's error
 _UNLIKE_PX = 3.0  # networks that suit the simulator are off by 1 to 1.5
 _SAME_ANSWERS_PX = 2 * defaults.MAX_DRIFT_PX  # export lets each side drift that far from its checkpoint
+_OTHER_ANSWERS_PX = 2.0  # two networks that both follow an eye lie closer than this
 # How much the error on simulated eyes may grow: so many px, and this share of BASE's.
 _ONE_CHECKPOINT, _TWO_CHECKPOINTS = (defaults.MAX_DRIFT_PX, 0.1), (1.0, 0.5)
 _GIVE_DATA = "Give labelled recordings with --data."
@@ -43,7 +44,7 @@ def on_simulated(pair: Pair, truth_xy: np.ndarray) -> AnswerVerdict:
         verdict, why = "pass", f"and the answers are {apart_px:.2f} px apart."
     elif len(lost):
         verdict, why = "regression", f"and NEW does not follow the eye in {' or '.join(lost)}."
-    elif pair.one_checkpoint and np.median(distances_px(pair.base, pair.new)) > defaults.STUDENT_DRIFT_PX:
+    elif pair.one_checkpoint and np.median(distances_px(pair.base, pair.new)) > _OTHER_ANSWERS_PX:
         # The median, since on an eye that a network has lost, any rounding jumps far now and then.
         verdict, why = "regression", f"and two engines of one checkpoint are {apart_px:.2f} px apart."
     elif not (new < fixed).all():
@@ -53,7 +54,7 @@ def on_simulated(pair: Pair, truth_xy: np.ndarray) -> AnswerVerdict:
         verdict, why = "pass", f"within {limit}."
         if min(base_px, new_px) > _UNLIKE_PX:
             why += " Such errors mean that these data are too unlike the models' own to show a small loss."
-            if apart_px > defaults.STUDENT_DRIFT_PX:
+            if apart_px > _OTHER_ANSWERS_PX:
                 verdict, why = "inconclusive", f"{why} The answers are {apart_px:.2f} px apart. {_GIVE_DATA}"
     elif pair.one_checkpoint:
         verdict, why = "regression", f"past {limit} for two engines of one checkpoint."
@@ -70,7 +71,7 @@ def on_simulated(pair: Pair, truth_xy: np.ndarray) -> AnswerVerdict:
 def on_unlabelled(pair: Pair, name: str, simulated: AnswerVerdict) -> AnswerVerdict:
     """Drift shows that the answers have changed. Simulated eyes may tell which side is at fault."""
     apart_px = drift_px(pair.base, pair.new)
-    limit_px = _SAME_ANSWERS_PX if pair.one_checkpoint else defaults.STUDENT_DRIFT_PX
+    limit_px = _SAME_ANSWERS_PX if pair.one_checkpoint else _OTHER_ANSWERS_PX
     within = apart_px <= limit_px
     reason = (
         f"On {name}, which has no labels, NEW drifts {apart_px:.2f} px from BASE, "

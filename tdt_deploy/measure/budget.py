@@ -1,6 +1,5 @@
 """Limits from a TOML file, held against the results of one run."""
 
-import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -63,9 +62,7 @@ class Budget:
     limit: tuple[Limit, ...] = ()
 
 
-def read_budget(
-    path: PathLike, engines: Sequence[str], has_data: bool, has_truth: bool, lacking: Mapping[str, str] = {}
-) -> Budget:
+def read_budget(path: PathLike, engines: Sequence[str], lacking: Mapping[str, str]) -> Budget:
     """A budget that this run can check in full. A limit that could never fail is refused.
 
     `lacking` is from `lacking_for`.
@@ -74,15 +71,18 @@ def read_budget(
     if not budget.limit:
         raise BadInput(f"The budget {path} sets no limit. Add a [[limit]] table.")
     for number, limit in enumerate(budget.limit, 1):
-        needs = (f"has {key}, which needs {lacking[key]}" for key in limit.bounds() if key in lacking)
-        if fault := next(itertools.chain(_faults(limit, engines, has_data, has_truth), needs), None):
+        if fault := next(_faults(limit, engines, lacking), None):
             end = "" if fault.endswith((".", "?")) else "."
             raise BadInput(f"Limit {number} of the budget {path} {fault}{end}")
     return budget
 
 
-def lacking_for(eyes: Sequence[Movement], paced: bool) -> dict[str, str]:
-    """The keys that a run on these labels cannot measure, each with what it would need."""
+def lacking_for(movements: Sequence[Movement] | None, paced: bool) -> dict[str, str]:
+    """The keys that a run cannot measure, each with what it would need.
+
+    `movements` are those of its labelled recordings, or None if it has no data.
+    """
+    eyes = movements or []
     blinks = ("--data whose labels mark a closed eye", any(eye.closed.any() for eye in eyes))
     needs = {
         "max_jitter_px": ("--data in which the eye rests", any(eye.fixation.any() for eye in eyes)),
@@ -90,11 +90,14 @@ def lacking_for(eyes: Sequence[Movement], paced: bool) -> dict[str, str]:
         "min_blink_precision": blinks,
         "min_blink_recall": blinks,
         "max_core_share": ("--paced", paced),
+        "max_drift_px": ("--data", movements is not None),
     }
+    if not movements:
+        needs |= dict.fromkeys(_BY_TRUTH, ("truth to score against. Give --data with labels", False))
     return {key: need for key, (need, given) in needs.items() if not given}
 
 
-def _faults(limit: Limit, engines: Sequence[str], has_data: bool, has_truth: bool) -> Iterator[str]:
+def _faults(limit: Limit, engines: Sequence[str], lacking: Mapping[str, str]) -> Iterator[str]:
     bounds = limit.bounds()
     if not bounds:
         yield "bounds nothing. Add a key such as max_p50_ms or min_speedup"
@@ -109,10 +112,8 @@ def _faults(limit: Limit, engines: Sequence[str], has_data: bool, has_truth: boo
             yield f"has {key} = {value}, and no lag past {LONGEST_LAG_FRAMES} is looked for. Give less"
         if key in _BY_HARDWARE and not (limit.hardware or "").strip():
             yield f'has {key} with no hardware. Name the machine that it holds on, like hardware = "RTX 4090"'
-        if key in _BY_TRUTH and not has_truth:
-            yield f"has {key}, and this run has no truth to score against. Give --data with labels"
-    if "max_drift_px" in bounds and not has_data:
-        yield "has max_drift_px, which needs --data"
+        if key in lacking:
+            yield f"has {key}, which needs {lacking[key]}"
     for name in set(limit.vector_extensions or ()) - set(VECTOR_EXTENSIONS):
         yield f"has the unknown vector extension {name!r}. {storage.suggest(name, VECTOR_EXTENSIONS)}"
     if (limit.reference is None) != (limit.min_speedup is None):

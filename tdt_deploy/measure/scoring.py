@@ -35,7 +35,7 @@ class Truths:
         return [recording for recording, truth in zip(self.recordings, self.truths, strict=True) if truth]
 
     @cached_property
-    def eyes(self) -> list[Movement | None]:
+    def movements(self) -> list[Movement | None]:
         return [Movement.of(truth) if truth else None for truth in self.truths]
 
     def fingerprints(self) -> dict[str, str]:
@@ -58,7 +58,7 @@ class Truths:
 
     def score_postprocessed(self, tracks: Sequence[Track]) -> Quality | None:
         scored = self.score([track.xy for track in tracks])
-        pairs = [(track, eye) for track, eye in zip(tracks, self.eyes, strict=True) if eye]
+        pairs = [(track, eye) for track, eye in zip(tracks, self.movements, strict=True) if eye]
         return quality(pairs, scored.mean_px) if scored else None
 
     def notes(self) -> list[str]:

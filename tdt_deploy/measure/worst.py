@@ -13,7 +13,6 @@ from tdt_deploy.measure.session import Measured
 from tdt_deploy.metrics import distances_px
 from tdt_deploy.runners.base import Runner
 from tdt_deploy.runners.open import open_runner
-from tdt_deploy.spec import Representation
 from tdt_deploy.tracking.tracker import fill_windows
 
 _APART_FRAMES = 20  # neighbours would all show one blink
@@ -44,7 +43,7 @@ def worst_frames(measured: Sequence[Measured], truths: Truths, count: int) -> li
                     recording.name,
                     frame,
                     truth.xy[frame] if truth else None,
-                    abs(_frames(recording, shown, frame, frame + 1)[0]).sum(0) ** 0.5,
+                    abs(recording.between(frame, frame + 1, shown).frames[0]).sum(0) ** 0.5,
                     [own.tracks[index].network_xy[frame] for own in measured],
                     [own.tracks[index].confidence[frame] for own in measured],
                     [_heatmap(runner, recording, frame) for runner in runners],
@@ -72,22 +71,12 @@ def _peaks(truths: Truths, measured: Sequence[Measured], count: int) -> Iterator
             badness[max(frame - _APART_FRAMES, 0) : frame + _APART_FRAMES + 1] = np.nan
 
 
-def _frames(recording: Recording, representation: Representation, start: int, stop: int) -> np.ndarray:
-    parts, seen = [], 0
-    for chunk in recording.chunks(representation):
-        if seen + len(chunk) > start:
-            parts.append(chunk.frames[max(start - seen, 0) : stop - seen])
-        if (seen := seen + len(chunk)) >= stop:
-            break
-    return np.concatenate(parts)
-
-
 def _heatmap(runner: Runner, recording: Recording, frame: int) -> np.ndarray:
     """From the same call that tracked this frame."""
-    if runner.lookahead is None or runner.manifest is None:
+    if runner.lookahead is None:
         count = runner.batch * runner.window
         start = frame - frame % count
-        frames = _frames(recording, runner.representation, start, start + count)
+        frames = recording.between(start, start + count, runner.representation).frames
         x, y = (
             logits.reshape(count, -1)[frame - start]
             for logits in runner.logits(fill_windows(frames, runner.batch, runner.window))
@@ -95,7 +84,7 @@ def _heatmap(runner: Runner, recording: Recording, frame: int) -> np.ndarray:
     else:
         stop = frame + runner.lookahead + 1
         start = max(stop - runner.memory_frames, 0)
-        frames = _frames(recording, runner.representation, start, stop)
+        frames = recording.between(start, stop, runner.representation).frames
         runner.reset()
         for one in [*frames, *[np.zeros_like(frames[0])] * (stop - start - len(frames))]:
             x, y = runner.logits(one[None, None])

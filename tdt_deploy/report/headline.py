@@ -44,7 +44,12 @@ def doubts(results: Results) -> list[str]:
     pair = dict(_reference_and_fastest(results))
     found = [doubt for name, result in pair.items() for doubt in _timing_doubts(name, result)]
     if len(pair) > 1:
-        found += _unlike(pair)
+        first, other = pair.values()
+        found += unlike_calls(first, other)
+        if first.processor != other.processor:
+            found.append(
+                f"They ran on different processors or threads: {other.processor} against {first.processor}."
+            )
         if len(results.results[0].process_calls) < 2:
             found.append("Each engine ran in one process, so the interval leaves out how processes differ.")
     return found + [
@@ -85,14 +90,11 @@ def _timing_doubts(name: str, result: EngineResult) -> Iterator[str]:
     yield from unsteady(name, result)
 
 
-def _unlike(pair: dict[str, EngineResult]) -> Iterator[str]:
-    first, other = pair.values()
+def unlike_calls(first: EngineResult, other: EngineResult) -> Iterator[str]:
     if first.live != other.live:
         yield "The speed-up sets one tick against a whole window: what a fresh position costs on each."
     elif not first.live and first.shape != other.shape:
         yield f"The shapes differ, {other.shape} against {first.shape}, so the speed-up is per frame."
-    if first.processor != other.processor:
-        yield f"They ran on different processors or threads: {other.processor} against {first.processor}."
 
 
 def _budget_verdict(results: Results) -> str:

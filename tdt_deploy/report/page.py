@@ -10,7 +10,7 @@ from tdt_deploy.measure.diagnosis import diagnose
 from tdt_deploy.measure.results import Results
 from tdt_deploy.measure.scoring import Truths
 from tdt_deploy.measure.session import Measured
-from tdt_deploy.measure.worst import worst_frames
+from tdt_deploy.measure.worst import WorstFrame
 from tdt_deploy.report import figures, headline, tables
 from tdt_deploy.report.diagnosis import cause_sentence, diagnosis_tables
 
@@ -27,12 +27,14 @@ class _Recording:
 
 
 def render_report(
-    results: Results, truths: Truths | None = None, measured: Sequence[Measured] = (), worst: int = 0
+    results: Results,
+    truths: Truths | None = None,
+    measured: Sequence[Measured] = (),
+    worst: Sequence[WorstFrame] = (),
 ) -> str:
-    """`measured` holds each engine's tracks on the recordings of `truths`. `worst` frames are pictured."""
+    """`measured` holds each engine's tracks on the recordings of `truths`."""
     engines, environment, named = results.results, results.environment, tables.by_name(results)
     scored, lookaheads = engines[0].accuracy, {r.lookahead for r in engines if r.accuracy_on_arrival}
-    frames = worst_frames(measured, truths, worst) if truths and worst else []
     with figures.style():
         drawn = {
             "latency": figures.latency(named, tables.beside_paper(results)),
@@ -41,7 +43,7 @@ def render_report(
             "lookahead": len(lookaheads) > 1 and figures.lookahead(engines),
         }
         recordings = list(_recordings(results, truths, measured)) if truths else []
-        drawn_frames = [(frame, figures.worst_frame(frame, list(named))) for frame in frames]
+        drawn_frames = [(frame, figures.worst_frame(frame, list(named))) for frame in worst]
     on_gpu = any(result.device == "cuda" for result in engines)
     source = resources.files("tdt_deploy.report").joinpath("page.html").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
@@ -74,7 +76,11 @@ def _recordings(results: Results, truths: Truths, measured: Sequence[Measured]) 
 
     named = tables.by_name(results)
     for index in sorted(range(len(truths.recordings)), key=error_px, reverse=True)[:_MOST_RECORDINGS]:
-        truth, eye, tracks = truths.truths[index], truths.eyes[index], [own.tracks[index] for own in measured]
+        truth, eye, tracks = (
+            truths.truths[index],
+            truths.movements[index],
+            [own.tracks[index] for own in measured],
+        )
         closed, origin = (
             (eye.closed, "the labels") if eye and eye.closed.any() else (tracks[0].blink, "the tracker")
         )

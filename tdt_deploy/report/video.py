@@ -38,7 +38,7 @@ _EVENT_COLOURS = np.vstack(
     ]
 )
 PALETTE = np.vstack([_GREYS, _EVENT_COLOURS, (60, 255, 140), (255, 225, 60)]).astype(np.uint8)
-GREY, WHITE, NO_EVENTS = len(_GREYS) // 2, len(_GREYS) - 1, len(_GREYS) + _SHADES
+GREY, WHITE, NEUTRAL = len(_GREYS) // 2, len(_GREYS) - 1, len(_GREYS) + _SHADES
 GREEN, YELLOW = len(PALETTE) - 2, len(PALETTE) - 1
 
 
@@ -116,7 +116,7 @@ def _events(frames: np.ndarray) -> Image.Image:
     """Binary maps (N, 2, 60, 80) as one picture. A cell has the colour of its commoner polarity."""
     off, on = BITS_SET.take(frames).sum(0)
     shades = np.digitize(on + off, _SHADE_COUNTS) * np.where(on >= off, 1, -1)
-    return Image.fromarray((NO_EVENTS + shades).astype(np.uint8)).resize(
+    return Image.fromarray((NEUTRAL + shades).astype(np.uint8)).resize(
         (_WIDTH, _HEIGHT), Image.Resampling.NEAREST
     )
 

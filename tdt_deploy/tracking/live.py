@@ -11,7 +11,7 @@ import numpy as np
 from tdt_deploy import spec
 from tdt_deploy.errors import BadInput
 from tdt_deploy.events import clock
-from tdt_deploy.events.sensor import Sensor
+from tdt_deploy.events.sensor import SENSOR_3ET, Sensor
 from tdt_deploy.events.slicer import Slicer
 from tdt_deploy.events.source import columns_of
 from tdt_deploy.files import PathLike
@@ -63,7 +63,7 @@ class LiveTracker:
         if time_unit not in (None, *get_args(clock.TimeUnit)):
             raise BadInput(f"time_unit is {time_unit!r}. Choose from: {', '.join(get_args(clock.TimeUnit))}.")
         self.runner, self.lookahead = runner, runner.lookahead
-        self.sensor = sensor if isinstance(sensor, Sensor) else Sensor(*sensor or (640, 480))
+        self.sensor = sensor if isinstance(sensor, Sensor) else Sensor(*sensor) if sensor else SENSOR_3ET
         self._unit: clock.TimeUnit = time_unit or "us"
         self._assumed = Assumptions(self.sensor, size=sensor is None, unit=time_unit is None)
         self._closed = False

@@ -5,39 +5,36 @@ import os
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from tdt_deploy import defaults
-from tdt_deploy.cpus import available_cpus
 from tdt_deploy.dataset import Data, as_data
 from tdt_deploy.errors import BadInput, flag
 from tdt_deploy.files import PathLike, write_atomic
 from tdt_deploy.measure.budget import check_budget, lacking_for, read_budget
 from tdt_deploy.measure.environment import describe_environment
 from tdt_deploy.measure.process import EngineProcess, load_engines
-from tdt_deploy.measure.profile import OTHER
 from tdt_deploy.measure.results import EngineResult, Results
 from tdt_deploy.measure.scoring import Truths
 from tdt_deploy.measure.session import Schedule, engine_result, measure_engines
+from tdt_deploy.measure.timing import MAX_SECONDS
 from tdt_deploy.measure.uncertainty import speedup_interval
 from tdt_deploy.outputs import BENCHMARK_JSON, REPORT, RESULTS, SUMMARY, check_outputs
-from tdt_deploy.report import headline, summary, tables
+from tdt_deploy.report import summary
 from tdt_deploy.runners.base import RunOptions
 from tdt_deploy.runners.open import engine_files, kind_of, split_engine
-from tdt_deploy.spec import SLICE_US, CheckpointOptions, Progress, no_progress
+from tdt_deploy.spec import CheckpointOptions, Progress, no_progress
 from tdt_deploy.storage import changed_fields, from_table, write_json
 from tdt_deploy.tracking.replay import check_replayable
+from tdt_deploy.workflows.bench_notes import run_notes
 
 MAX_ENGINES = 26
 MAX_PROCESSES = 100
-MAX_SECONDS = 3_600
 MAX_WORST_FRAMES = 50
-_CALLS_FOR_P99 = 100
-_PROFILE_SLACK, _MOST_UNNAMED = 0.15, 0.25
 
 
 def bench(
@@ -92,8 +89,8 @@ def bench(
         raise BadInput("--worst-frames adds frames to the report, so it needs --html and --data.")
     limits = None
     if budget is not None:
-        eyes = [eye for eye in truths.eyes if eye] if truths else []
-        limits = read_budget(budget, names, data is not None, bool(eyes), lacking_for(eyes, paced))
+        movements = [one for one in truths.movements if one] if truths else None
+        limits = read_budget(budget, names, lacking_for(movements, paced))
     schedule = Schedule(seconds, processes, paced, profile)
     flags = vars(schedule) | {"lookahead": ",".join(map(str, lookahead))}
     command = _command(
@@ -110,7 +107,7 @@ def bench(
             command=command,
             environment=describe_environment(),
             recordings=truths.fingerprints() if truths else {},
-            notes=[*(truths.notes() if truths else []), *_notes(found, options, schedule)],
+            notes=[*(truths.notes() if truths else []), *run_notes(found, options, schedule)],
             results=[_with_speedup(result, found[0]) for result in found],
         )
         if limits:
@@ -122,10 +119,12 @@ def bench(
         if markdown:
             write_atomic(markdown, summary.bench_markdown(results))
         if html:
+            from tdt_deploy.measure import worst
             from tdt_deploy.report.page import render_report  # matplotlib is slow to import
 
             progress("Drawing the report", 0, None)
-            write_atomic(html, render_report(results, truths, measured, worst_frames))
+            pictured = worst.worst_frames(measured, truths, worst_frames) if truths and worst_frames else []
+            write_atomic(html, render_report(results, truths, measured, pictured))
     return results
 
 
@@ -171,57 +170,6 @@ def _check_ranges(engines: int, seconds: float, processes: int, worst_frames: in
     ):
         if not low <= value <= high:
             raise BadInput(f"{what} is {value:g}, outside the limits, {low} to {high}.")
-
-
-def _notes(results: list[EngineResult], options: RunOptions, schedule: Schedule) -> Iterator[str]:
-    named = dict(zip(tables.short_names([result.engine for result in results]), results, strict=True))
-    windowed = {name: result for name, result in named.items() if not result.live}
-    for name, result in windowed.items():
-        if options.window not in (None, result.window) or options.batch not in (None, result.batch):
-            yield (
-                f"{name} keeps the shape that it was exported with, {result.shape}: --window "
-                "and --batch shape checkpoints only."
-            )
-    if len({(result.batch, result.window) for result in windowed.values()}) > 1:
-        yield "The engines differ in shape, so speed-ups between window engines are per frame."
-    if len(windowed) < len(named):
-        yield (
-            "A live engine's call is one tick, from events to a position. Its speed-up over a "
-            "window engine sets that against the whole window, which is what a fresh position costs there."
-        )
-    if (options.threads or 0) > available_cpus():
-        yield (
-            f"--threads {options.threads} is more than the {available_cpus()} usable cores, which "
-            "slows most runtimes."
-        )
-    for name, result in named.items():
-        if result.live and result.latency_ms.p50 > SLICE_US / 1e3:
-            yield f"{name}'s tick is longer than a 10 ms slice, so it cannot keep up with a camera here."
-        if options.device not in (None, result.device):
-            yield f"{name} ran on its runtime's own device, {result.device}: --device moves checkpoints only."
-        if result.postprocessed and result.postprocessed.jitter_px is None:
-            yield f"{name} has no figure for jitter: it does not follow the eye, or the eye never rests."
-        if schedule.profile:
-            yield from _profile_notes(name, result)
-        yield from headline.unsteady(name, result)
-    if few := [name for name, result in named.items() if len(result.latency_ms.samples) < _CALLS_FOR_P99]:
-        yield (
-            f"With under {_CALLS_FOR_P99} calls ({', '.join(few)}), p99 is close to the slowest call. "
-            "Raise --seconds for a firm one."
-        )
-
-
-def _profile_notes(name: str, result: EngineResult) -> Iterator[str]:
-    if not (profile := result.profile):
-        yield f"{name} has no profile: {result.runtime} gives no time for each kernel here."
-        return
-    if abs(profile.total_ms / profile.call_ms - 1) > _PROFILE_SLACK:
-        yield (
-            f"The layers of {name} add up to {profile.total_ms / profile.call_ms:.0%} of its call, so go by "
-            "their shares. The profiler changed its speed, or the machine's load changed."
-        )
-    if any(layer.name == OTHER and layer.ms > _MOST_UNNAMED * profile.total_ms for layer in profile.layers):
-        yield f"Many nodes of {name} name no layer. If an older release wrote it, export it again."
 
 
 def _command(engines: Sequence[str], data: Data | None, flags: dict[str, object]) -> str:

@@ -15,7 +15,7 @@ def recording_rows(data: Data) -> list[tuple[str, str]]:
         try:
             return _one_recording(recordings[0])
         except BadInput as error:
-            if "--" not in str(error):  # no flag would help
+            if " --" not in str(error):  # no flag would help
                 raise
             return [*_as_stored(recordings[0], data.columns), ("to read it", str(error))]
     frames = sum(recording.frame_count for recording in recordings)

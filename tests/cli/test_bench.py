@@ -64,7 +64,7 @@ def test_latency_accuracy_and_drift(cli, tmp_path):
         "fast.onnx: It was calibrated on 2_1",
         "or only zeros): 3_1",
         "1.79 ms is a reference",
-        "are per frame",
+        "the speed-up is per frame",
         "- fast.onnx was calibrated on recordings that it was scored on",
     ):
         assert words in output

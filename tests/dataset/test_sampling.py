@@ -58,6 +58,9 @@ def test_sampled_windows_are_those_of_a_plain_read(tmp_path, monkeypatch, kind, 
         assert len(sample) == min(count, len(windows))
         for start, slices in sample.items():
             np.testing.assert_equal(vars(slices), vars(windows[start // 23]))
+    [whole] = recording.windows(10**6, representation)
+    for start, stop in ((0, 1), (31, 33), (45, 140), (len(whole) - 3, len(whole) + 9)):
+        np.testing.assert_equal(vars(recording.between(start, stop, representation)), vars(whole[start:stop]))
 
 
 def test_a_longer_file_that_can_seek_costs_no_more_reading(tmp_path, monkeypatch):

@@ -29,7 +29,8 @@ RESULTS = made_up_results(
 def outcomes(tmp_path, text, has_truth=True):
     path = tmp_path / "budget.toml"
     path.write_text("[[limit]]\n" + text.replace("; ", "\n"))
-    budget = read_budget(path, [result.engine for result in RESULTS.results], has_truth, has_truth)
+    lacking = {} if has_truth else lacking_for(None, paced=False)
+    budget = read_budget(path, [result.engine for result in RESULTS.results], lacking)
     return [check.met for check in check_budget(budget, RESULTS)]
 
 
@@ -65,7 +66,7 @@ def test_limits(tmp_path, text, met):
         ("max_p50 = 1.79", "Did you mean 'max_p50_ms'"),
         ("min_p3 = 91", "share from 0 to 1"),
         ("max_mean_px = nan", "positive number"),
-        ("max_mean_px = 2", "no truth"),
+        ("max_mean_px = 2", "needs truth"),
         ("max_drift_px = 2", "needs --data"),
         ("min_p3 = 0", "not 0 itself"),
         ("max_mean_px = 100", "no distance"),
@@ -75,7 +76,7 @@ def test_limits(tmp_path, text, met):
             'hardware = "CPU"; max_p50_ms = 1; vector_extensions = ["avx512_vnni"]',
             "Did you mean 'avx512vnni'",
         ),
-        ("max_jitter_px = 0.3", "no truth"),
+        ("max_jitter_px = 0.3", "needs truth"),
         ("max_lag_frames = 30", "no lag past"),
         ("max_core_share = 0.1", "no hardware"),
         ("min_speedup = 2", "only one of"),
@@ -100,7 +101,7 @@ def test_a_limit_on_what_the_run_cannot_show_is_refused(tmp_path, text, need):
     still = Movement.of(Truth(np.ones((20, 2)), np.zeros(20, bool)))
     (tmp_path / "b.toml").write_text(f"[[limit]]\nmax_jitter_px = 1\n{text}")
     with pytest.raises(BadInput, match=f"which needs.*{need}"):
-        read_budget(tmp_path / "b.toml", ["a.onnx"], True, True, lacking_for([still], paced=False))
+        read_budget(tmp_path / "b.toml", ["a.onnx"], lacking_for([still], paced=False))
 
 
 def test_the_first_engine_has_no_drift_to_limit(tmp_path):
@@ -114,4 +115,4 @@ def test_the_first_engine_has_no_drift_to_limit(tmp_path):
 def test_the_bundled_budgets_are_valid(path):
     limits = storage.read_toml(path, Budget, "budget").limit
     names = {name for limit in limits for name in (limit.engine, limit.reference) if name}
-    assert read_budget(path, sorted(names), True, True).limit
+    assert read_budget(path, sorted(names), {}).limit

@@ -133,7 +133,9 @@ def test_with_no_labels_the_worst_frames_are_the_least_confident(tmp_path):
     track = track_of(np.tile([45, 12], (90, 1)), confidence)
     measured = [Measured(str(toy_engine(tmp_path / "a.onnx")), RunOptions(), tracks=[track])]
     assert [frame.frame for frame in worst_frames(measured, truths, 2)] == [12, 70]
-    page = render_report(made_up_results(made_up_result(drift_px=0)), truths, measured, 1)
+    page = render_report(
+        made_up_results(made_up_result(drift_px=0)), truths, measured, worst_frames(measured, truths, 1)
+    )
     assert "Least confident frames" in page and "a.onnx: confidence 0.10" in page
 
 
