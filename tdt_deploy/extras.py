@@ -9,7 +9,7 @@ from tdt_deploy.errors import Unavailable, first_line
 from tdt_deploy.runtimes import PACKAGES, Package
 
 OPTIONAL = PACKAGES | {
-    "cuda": Package("running engines", "rtx"),
+    "cuda.bindings": Package("running engines", "rtx"),
     "pycuda": Package("running engines, in place of cuda", "pycuda"),
     "av": Package("track --video as .mp4", "video"),
     "faery": Package("camera files", "cameras"),
@@ -20,14 +20,16 @@ OPTIONAL = PACKAGES | {
 def install_command(module: str) -> str:
     if module == "tensorrt" and Path("/etc/nv_tegra_release").exists():  # a Jetson has it from JetPack alone
         return "python3 -m venv --system-site-packages .venv"
-    package = OPTIONAL.get(module.partition(".")[0])
+    top = module.partition(".")[0]
+    package = next((found for name, found in OPTIONAL.items() if name.partition(".")[0] == top), None)
     target = f'".[{package.extra}]"' if package and package.extra else "."
     return f"pip install {target}"
 
 
 def is_installed(module: str) -> bool:
-    """Whether a top-level module is there, without the cost of importing it."""
-    return importlib.util.find_spec(module) is not None
+    """Whether a module is there, without the cost of importing it."""
+    parent = module.rpartition(".")[0]
+    return (not parent or is_installed(parent)) and importlib.util.find_spec(module) is not None
 
 
 def missing(module: str, purpose: str) -> Unavailable:

@@ -11,7 +11,7 @@ from tdt_deploy.runners.cuda_pycuda import PyCuda
 
 def open_cuda() -> Cuda:
     """cuda-bindings if it is there, or else pycuda. Raises `CudaError` with the reason if there is no GPU."""
-    if is_installed("cuda") and is_installed("cuda.bindings"):  # other packages share that namespace
+    if is_installed("cuda.bindings"):
         return BindingsCuda(_driver("cuda.bindings.driver"))
     if is_installed("pycuda"):
         return PyCuda(_driver("pycuda.driver"))

@@ -1,5 +1,6 @@
 import sys
 import types
+from importlib import metadata
 
 import numpy as np
 import pytest
@@ -18,6 +19,15 @@ def test_a_missing_extra_names_its_install_command(cli, monkeypatch):
     output = cli("doctor").output
     assert 'not installed: pip install ".[openvino]"' in output
     assert "\x1b" not in output and " \n" not in output
+
+
+def test_cuda_bindings_is_told_from_the_others_in_its_namespace(monkeypatch):
+    def row():
+        return next(found for found in doctor.examine() if found.name == "cuda.bindings")
+
+    assert row().works and row().status == metadata.version("cuda-bindings")
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    assert (row().works, row().status) == (False, 'not installed: pip install ".[rtx]"')
 
 
 @pytest.mark.slow
