@@ -17,4 +17,4 @@ setup: .venv/setup.done
 .venv/%.done: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install $(PIP_FLAGS) -c constraints.txt -e ".[$(EXTRAS)]"
-	touch $@
+	touch $@ .venv/demo.done

@@ -72,6 +72,14 @@ def small_checkpoint(tmp_path_factory):
     return path
 
 
+@pytest.fixture
+def brief(monkeypatch):
+    """Fewer checked frames and timed calls, for a test that judges neither export's drift nor a time."""
+    for name, frames in (("_INT8_FRAMES", 200), ("_LIVE_FRAMES", 200), ("_FLOAT_FRAMES", 100)):
+        monkeypatch.setattr(f"tdt_deploy.workflows.export_check.{name}", frames)
+    monkeypatch.setattr("tdt_deploy.measure.session.FEWEST_CALLS", 1)
+
+
 @pytest.fixture(scope="session")
 def cli():
     """Run the command line in this process, and check its exit code. A traceback fails the test."""

@@ -95,6 +95,7 @@ def test_a_broken_checkpoint_fails(pull_request, runner_temp):
         checkpoint="a.safetensors",
         recipe="live",
         export_flags="--precision fp32",
+        flags="--seconds 1",
     )
     assert read_graph(runner_temp / "tdt-deploy" / "engines" / "head.onnx")[1].precision == "fp32"
     assert code == 1 and "does not follow the eye in x" in log
@@ -106,7 +107,7 @@ def test_an_inconclusive_run_is_a_warning(pull_request):
         lambda: toy_engine("a.onnx", work=9),
         lambda: toy_engine("a.onnx", (41, 21)),
         engine="a.onnx",
-        flags="--json b.json",
+        flags="--json b.json --seconds 1",
     )
     assert (
         code == 0

@@ -59,12 +59,11 @@ def ran():
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if re.search("```(sh|python)", text_of(p))], ids=lambda page: page.name
 )
-def test_examples_run(page, workspace, ran, cli, shared, monkeypatch):
+def test_examples_run(page, workspace, ran, cli, shared, monkeypatch, brief):
     import faery
 
     camera = shared / "data" / "cameras" / "sample.aedat4"
     monkeypatch.setattr(faery, "events_stream_from_camera", lambda: faery.events_stream_from_file(camera))
-    monkeypatch.setattr("tdt_deploy.measure.session.FEWEST_CALLS", 1)  # no time is judged here
     monkeypatch.chdir(workspace)
     for language, block in re.findall(r"^```(sh|python)\n(.*?)^```", text_of(page), re.MULTILINE | re.DOTALL):
         if language == "python":
@@ -77,6 +76,8 @@ def test_examples_run(page, workspace, ran, cli, shared, monkeypatch):
                 shutil.copy(BUNDLED["demo-live"], command[command.index("-o") + 1])
             elif command[0] == "tune":
                 cli(*command, "--window", 10, "--seconds", 0.1)
+            elif command[0] == "bench":
+                cli(*command, "--processes", 1, "--seconds", 0.1)
             else:
                 cli(*command)
             ran.append(command)

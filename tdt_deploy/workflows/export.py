@@ -26,13 +26,7 @@ from tdt_deploy.spec import SIMULATED, Progress, Representation, frame_dtype, fr
 from tdt_deploy.workflows import serving
 from tdt_deploy.workflows.artifact import Converter
 from tdt_deploy.workflows.calibrate import calibrate_on
-from tdt_deploy.workflows.export_check import (
-    FLOAT_FRAMES,
-    INT8_FRAMES,
-    LIVE_FRAMES,
-    Reference,
-    Sample,
-)
+from tdt_deploy.workflows.export_check import Reference, Sample, frames_to_check
 from tdt_deploy.workflows.export_options import ExportOptions, manifest_for, read_options
 
 CalibrationInput = Data | Path | np.ndarray | None
@@ -151,7 +145,7 @@ def _ranges_and_sample(
 ) -> tuple[Ranges | None, Sample]:
     """The ranges for int8, and the frames to check on: real ones with movement, or else simulated eyes."""
     recipe, representation = read_recipe(options.calib_recipe), checkpoint.network.variant.representation
-    count = FLOAT_FRAMES if options.precision != "int8" else LIVE_FRAMES if options.live else INT8_FRAMES
+    count = frames_to_check(options.precision, options.live)
     ranges = selection = None
     if isinstance(source, Path):
         ranges = check_ranges(read_ranges(source), source, checkpoint.network.weights(), checkpoint.origin)

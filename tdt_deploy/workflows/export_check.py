@@ -23,10 +23,16 @@ from tdt_deploy.simulator.recordings import eye_pool, simulate_frames
 from tdt_deploy.spec import SIMULATED, Progress, Representation
 from tdt_deploy.tracking.tracker import fill_windows
 
-INT8_FRAMES, FLOAT_FRAMES, LIVE_FRAMES = 1_200, 300, 400
+_INT8_FRAMES, _FLOAT_FRAMES, _LIVE_FRAMES = 1_200, 300, 400
 _FP16_LIMIT = float(np.finfo(np.float16).max) / 8  # room for bursts larger than any in the check's frames
 _EYE_FRAMES = 100
 _TRACKED_PX, _FEWEST_TRACKED = 5, 200
+
+
+def frames_to_check(precision: spec.Precision, live: bool) -> int:
+    if precision != "int8":
+        return _FLOAT_FRAMES
+    return _LIVE_FRAMES if live else _INT8_FRAMES
 
 
 @dataclass(frozen=True)

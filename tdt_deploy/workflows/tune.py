@@ -27,7 +27,7 @@ from tdt_deploy.spec import Precision, Progress, no_progress
 from tdt_deploy.workflows.artifact import Converter
 from tdt_deploy.workflows.calibrate import calibrate_on
 from tdt_deploy.workflows.export import Exported, export
-from tdt_deploy.workflows.export_check import INT8_FRAMES, LIVE_FRAMES, Reference, Sample
+from tdt_deploy.workflows.export_check import Reference, Sample, frames_to_check
 from tdt_deploy.workflows.export_options import ExportOptions, forms_to_try, manifest_for, read_options
 
 _FINALISTS = 4
@@ -85,7 +85,7 @@ def tune(
         check_output(target.with_suffix(".toml"), TUNED_RECIPE)
 
     calibrated = calibrate_on(loaded, data, CalibrationRecipe(), progress)
-    count = LIVE_FRAMES if base.live else INT8_FRAMES
+    count = frames_to_check("int8", base.live)
     sample = Sample.for_int8(calibrated.selection, manifest.variant.representation, count, labelled=True)
     reference = Reference(loaded, replace(manifest, precision="fp16"), sample, progress)
     converter = Converter(str(loaded.path), loaded.network.weights(), loaded.origin, calibrated.ranges)

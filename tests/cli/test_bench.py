@@ -193,7 +193,7 @@ def test_bad_input(cli, tmp_path, arguments, words):
 
 
 @pytest.mark.parametrize("asked", [True, False], ids=["by the flag", "by another engine"])
-def test_live_forms_look_back_over_the_checkpoints_window(small_checkpoint, monkeypatch, asked):
+def test_live_forms_look_back_over_the_checkpoints_window(small_checkpoint, monkeypatch, asked, brief):
     def measure(paths, *_):
         raise SystemExit(read_graph(Path(paths[-1]))[1].window)
 
@@ -226,7 +226,7 @@ def test_names_that_fit_no_encoding(tmp_path):
 
 
 @pytest.mark.slow
-def test_one_command_plots_error_against_lookahead(cli, tmp_path, small_checkpoint):
+def test_one_command_plots_error_against_lookahead(cli, tmp_path, small_checkpoint, brief):
     arguments = ["--lookahead", "2,0", "--data", write_recording("data"), "--window", 10, *QUICK]
     cli("bench", "--engine", small_checkpoint, *arguments, "--json", "r.json", "--html", "r.html")
     assert [result.lookahead for result in read_results("r.json").results] == [None, 0, 2]

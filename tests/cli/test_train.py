@@ -21,6 +21,8 @@ from tdt_deploy.training import loop
 from tdt_deploy.training.recipe import Recipe, load_recipe
 from tdt_deploy.training.start import starting_network
 
+pytestmark = pytest.mark.usefixtures("brief")
+
 WIDTHS = """
 [widths]
 spatial = [4, 4, 8]

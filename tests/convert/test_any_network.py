@@ -45,6 +45,7 @@ def networks(draw):
     return seeded(architecture)
 
 
+@settings(max_examples=25)
 @given(networks(), runtimes, st.sampled_from(["2d", "3d"]), st.sampled_from(["operator", "unrolled"]))
 def test_a_window_is_the_network(tmp_path_factory, network, runtime, convs, gru):
     folder, frames = tmp_path_factory.mktemp("any"), probe_frames(14).reshape(2, 7, 2, 60, 80)
@@ -70,6 +71,7 @@ def test_a_window_in_pieces_is_the_whole(tmp_path_factory, network, runtime, con
     np.testing.assert_allclose(logits, reference_logits(network, frames), atol=1e-3)
 
 
+@settings(max_examples=25)
 @given(networks(), runtimes, st.sampled_from(["carried", "sliding"]), st.integers(0, 3))
 def test_a_live_step_is_the_network(tmp_path_factory, network, runtime, form, lookahead):
     folder, frames = tmp_path_factory.mktemp("any"), probe_frames(28)

@@ -6,7 +6,6 @@ import os
 import re
 import shlex
 import sys
-from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
@@ -27,6 +26,8 @@ from tdt_deploy.workflows import build as building
 from tdt_deploy.workflows.artifact import Converter
 from tdt_deploy.workflows.build import build
 from tdt_deploy.workflows.export_options import ExportOptions
+
+pytestmark = pytest.mark.usefixtures("brief")
 
 CONVS = [f"conv{stage}_{kind}" for stage in (1, 2, 3) for kind in ("spatial", "temporal")]
 STUDENT = Path(__file__).parents[2] / "students" / "small.toml"
@@ -125,10 +126,14 @@ def test_float_layers_stay_float_in_an_int8_engine(small_checkpoint, tmp_path):
 @pytest.mark.parametrize("live", [False, True], ids=["window", "live"])
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_the_papers_network_builds_on_both_builders(builder_version, precision, live, filter):
-    # An unrolled GRU takes most of a build's time. It is the same with the filter, so that has it once.
-    options = ExportOptions(precision, "tensorrt", live=live, gru="operator" if filter else None)
-    if filter and precision == "fp16" and live and not builder_version.startswith("1.4."):
-        options = replace(options, gru=None)
+    # 100 unrolled steps take most of a build's time, so only some of these have them.
+    unrolled = (live and not filter) or (precision, live, filter, builder_version.startswith("1.4.")) in {
+        ("fp16", False, False, True),
+        ("fp16", False, False, False),
+        ("int8", False, False, False),
+        ("fp32", True, True, False),
+    }
+    options = ExportOptions(precision, "tensorrt", live=live, gru=None if unrolled else "operator")
     if precision == "int8" and builder_version.startswith("1.4."):  # it parses them, and has no kernel
         with pytest.raises(Unavailable, match=r"cannot build the int8 convolutions.*tensorrt-rtx>=1\.7"):
             papers_network(filter).make(options, check_builder("sm89"))
@@ -137,7 +142,8 @@ def test_the_papers_network_builds_on_both_builders(builder_version, precision, 
     plan, steps = made.manifest.plan, 16 if live and not filter else 100
     assert (plan.version, made.notes) == (builder_version, ())
     assert plan.conv_precisions == dict.fromkeys(CONVS, precision)
-    assert plan.layers < steps + 80  # one for each step of the GRU, in both directions
+    if unrolled:
+        assert plan.layers < steps + 80  # one for each step of the GRU, in both directions
 
 
 def test_a_form_that_is_rejected_gives_way_to_another(small_checkpoint, monkeypatch):

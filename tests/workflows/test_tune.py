@@ -12,7 +12,7 @@ def one_runtime(monkeypatch):
     monkeypatch.setattr(tuning, "has_runtime", lambda runtime: runtime.name != "openvino")
 
 
-def test_the_winner_is_written_with_a_recipe_that_makes_it_again(tmp_path, cli, small_checkpoint):
+def test_the_winner_is_written_with_a_recipe_that_makes_it_again(tmp_path, cli, small_checkpoint, brief):
     data = write_dataset(tmp_path / "data", frames=12)
     output = cli("tune", small_checkpoint, "--data", data, "-o", tmp_path / "best.onnx", "--window", 6,
                  "--seconds", 0.05, "--max-loss", 50, "--max-drift", 50).output  # fmt: skip
@@ -43,7 +43,7 @@ def test_the_worst_layer_stays_in_float(tmp_path, small_checkpoint, monkeypatch)
     assert not tuned.reference.labelled and tuned.trials[0].loss.px <= 3
 
 
-def test_fp16_that_export_would_refuse_cannot_win(tmp_path, small_checkpoint, monkeypatch):
+def test_fp16_that_export_would_refuse_cannot_win(tmp_path, small_checkpoint, monkeypatch, brief):
     monkeypatch.setattr("tdt_deploy.workflows.export_check._FP16_LIMIT", 0.1)
     data = write_dataset(tmp_path / "data", frames=12)
     loose = {"max_loss": 50, "max_drift": 50, "convs": "2d", "scan": "log", "gru": "operator"}
@@ -51,7 +51,7 @@ def test_fp16_that_export_would_refuse_cannot_win(tmp_path, small_checkpoint, mo
     assert {t.options.precision for t in trials if "overflow" in t.dropped} == {"fp16"}
 
 
-def test_a_live_step_is_tuned_as_one(tmp_path, cli):
+def test_a_live_step_is_tuned_as_one(tmp_path, cli, brief):
     [eye] = simulate(tmp_path / "eye", 1, 1, seed=3)
     cli("tune", "demo-live", "--data", eye, "-o", tmp_path / "a.onnx", "--live", "--seconds", 0.05)
     again = export("demo-live", tmp_path / "b.onnx", recipe=tmp_path / "a.toml", calib=eye)
