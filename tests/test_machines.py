@@ -124,7 +124,9 @@ def test_sigterm_leaves_no_partial_output_and_no_child(tmp_path, engine):
     def workers(pid):
         children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
         found = [Path("/proc", child) for child in children]
-        return [child for child in found if "numpy" in (child / "maps").read_text()]  # once it has started
+        # Until it has its own command line, a child shows its parent's libraries.
+        own = [child for child in found if "worker" in (child / "cmdline").read_text()]
+        return [child for child in own if "numpy" in (child / "maps").read_text()]  # once it has started
 
     terminated(["simulate", "-o", tmp_path, "--seconds", 600], lambda _: [*tmp_path.rglob("*.h5")], tmp_path)
     assert not [*tmp_path.iterdir()]

@@ -45,6 +45,7 @@ def quick(tmp_path, monkeypatch):
     return {"size": tmp_path / "toy.toml", "minutes": 0.1}
 
 
+@pytest.mark.slow
 def test_a_run_that_loses_too_much_is_kept_and_more_minutes_extend_it(
     tmp_path, cli, small_checkpoint, data, quick
 ):
@@ -63,6 +64,7 @@ def test_a_run_that_loses_too_much_is_kept_and_more_minutes_extend_it(
     assert not run.exists() and load_checkpoint(output).network.architecture.features == 128
 
 
+@pytest.mark.slow
 def test_it_resumes_to_the_same_student(tmp_path, small_checkpoint, data, quick, monkeypatch):
     def stop(label, done, total):
         if label.startswith("Step 6"):

@@ -45,9 +45,9 @@ def test_logits(tmp_path, golden, filter_checkpoint, golden_frames, golden_outpu
     ("runtime", "precision", "limit_px"),
     [
         ("onnxruntime", "int8", 0.10),
-        ("openvino", "int8", 0.10),
+        pytest.param("openvino", "int8", 0.10, marks=pytest.mark.slow),
         pytest.param("tensorrt", "int8", 0.15, marks=pytest.mark.slow),
-        ("tensorrt", "fp16", 0.02),
+        pytest.param("tensorrt", "fp16", 0.02, marks=pytest.mark.slow),
     ],
 )
 def test_lower_precisions_keep_the_answers(
