@@ -43,6 +43,9 @@ def stock(row: dict) -> bool:
 def table(name: str) -> str:
     record = headline() if name == "headline" else recorded(name)
     rows, machine = record["rows"], record["environment"]
+    # What is the same in every row of a long table is said once, below it.
+    same = {key: cell for key, cell in rows[0].items() if len(rows) > 5 and all(r[key] == cell for r in rows)}
+    rows = [{key: cell for key, cell in row.items() if key not in same} for row in rows]
     rule = ["--:" if isinstance(cell, int | float) else "---" for cell in rows[0].values()]
     head, *body = (
         [("" if cell is None else str(cell)) for cell in row] for row in (rows[0], *map(dict.values, rows))
@@ -50,7 +53,8 @@ def table(name: str) -> str:
     lines = [f"| {' | '.join(head)} |", f"|{'|'.join(rule)}|", *(f"| {' | '.join(row)} |" for row in body)]
     cpu = CPU_NAMES.get(machine["cpu"], machine["cpu"])
     cores = "" if "cores" in head else f", {machine['cores']} core{'s' if machine['cores'] > 1 else ''}"
-    return "\n".join([*lines, "", f"On {cpu}{cores}.", ""])
+    shared = f" In every row: {'; '.join(f'{key}: {cell}' for key, cell in same.items())}." if same else ""
+    return "\n".join([*lines, "", f"On {cpu}{cores}.{shared}", ""])
 
 
 def main() -> None:

@@ -143,13 +143,12 @@ def run_trial(case: tuple[str, str, str], folder: Path, effort: dict[str, float]
 
 
 def summarise(trials: list[Trial]) -> Iterator[Row]:
-    for case in CASES:
-        if own := [trial for trial in trials if trial.case == case]:
+    for form, new in dict.fromkeys(case[:2] for case in CASES):
+        if own := [trial for trial in trials if trial.case[:2] == (form, new)]:
             counts = Counter(trial.verdict for trial in own)
             yield {
-                "engine": FORMS[case[0]],
-                "NEW is": NEW[case[1]],
-                "beside": case[2],
+                "engine": FORMS[form],
+                "NEW is": NEW[new],
                 **{verdict: counts[verdict] for verdict in ("pass", "inconclusive", "regression")},
                 "median change": f"{statistics.median(trial.ratio for trial in own) - 1:+.1%}",
                 "median s": round(statistics.median(trial.seconds for trial in own), 1),

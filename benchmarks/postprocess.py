@@ -34,7 +34,7 @@ def measure(engine: str, data: Data) -> Row:
         "worst change": f"{(errors_px[1] - errors_px[0]).max():+.2f}",
         "jitter px": change([*map(jitter_px, both)], ".2f"),
         "lag frames": change([*map(lag_frames, both)], "d"),
-        "blinks found, false": f"{blinks.found} of {blinks.labelled}, {blinks.false}",
+        "blinks": f"{blinks.found} of {blinks.labelled} found, {blinks.false} false",
         "valid": f"{np.concatenate([valid[~eye.closed] for valid, eye in paired('valid')]).mean():.1%}",
     }
 
