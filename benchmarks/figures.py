@@ -12,6 +12,7 @@ BLOCK = re.compile(r"(<!-- results: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 CPU_NAMES = {
     "AMD EPYC (cpu family 25, model 1)": "Zen 3 (AVX2)",
     "AMD EPYC (cpu family 26, model 2)": "Zen 5 (AVX-512)",
+    "Intel(R) Xeon(R) Processor (cpu family 6, model 167)": "a Xeon (AMX)",
 }
 
 
