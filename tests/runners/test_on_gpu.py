@@ -1,20 +1,27 @@
-"""The GPU runners on a real GPU. Each test skips where it cannot run."""
+"""The runners, CUDA calls and training on a real GPU. Each test skips where it cannot run."""
 
+import copy
 import sys
 
+import numpy as np
 import pytest
 import torch
 from seeded import seeded_network
 
-from tdt_deploy import Unavailable
+from tdt_deploy import Data, Unavailable, load_recipe
+from tdt_deploy.architecture import paper_network
 from tdt_deploy.convert.engine import check_builder
-from tdt_deploy.metrics import drift_px, logit_error
+from tdt_deploy.metrics import accuracy, drift_px, logit_error
 from tdt_deploy.model.checkpoint import save_checkpoint
+from tdt_deploy.model.network import TDTracker
 from tdt_deploy.model.probe import probe_frames
 from tdt_deploy.runners.base import RunOptions
+from tdt_deploy.runners.gpu import open_cuda
 from tdt_deploy.runners.open import open_runner
 from tdt_deploy.spec import Variant
 from tdt_deploy.tracking.tracker import fill_windows
+from tdt_deploy.training.fast import DTYPES, FastForm
+from tdt_deploy.training.loss import heatmap_loss
 from tdt_deploy.workflows.build import MAX_LOGIT_ERROR, build
 
 pytestmark = pytest.mark.gpu
@@ -42,9 +49,13 @@ def export():
 
 
 @pytest.fixture
-def fused():
+def gpu():
     if not torch.cuda.is_available():
         pytest.skip("PyTorch finds no GPU")
+
+
+@pytest.fixture
+def fused(gpu):
     pytest.importorskip("triton")
 
 
@@ -68,6 +79,58 @@ def test_an_engine_matches_its_graph_call_after_call(
                 runner.reset()
                 reference.reset()
         assert runner.device_ms > 0
+
+
+def test_a_captured_graph_replays_with_new_values_beside_pytorch(gpu):
+    pytest.importorskip("cuda.bindings")
+    ones, cuda = torch.ones(4, device="cuda"), open_cuda()
+    with cuda.current():
+        cuda.start()
+        given, taken = (cuda.pin((1000,), np.dtype(np.float32)) for _ in range(2))
+        address, taken[:] = cuda.allocate(given.nbytes), -1
+
+        def work():
+            cuda.upload(address, given)
+            cuda.zero(address, given.nbytes // 2)
+            cuda.download(taken, address)
+
+        replay = cuda.capture(work)
+        assert (taken == -1).all()
+        for value in (1, 2):
+            given[:] = value
+            cuda.timed(replay)
+            cuda.wait()
+            assert taken.tolist() == [0] * 500 + [value] * 500 and cuda.elapsed_ms() > 0
+    cuda.close()
+    assert ones.sum().item() == 4 and cuda.gpu.name == torch.cuda.get_device_name()
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_the_gpus_gradient_points_where_the_cpus_does(gpu, precision):
+    reference = TDTracker(paper_network(Variant(filter=True)), feature_dropout=0, head_dropout=0)
+    reference.load_state_dict(seeded_network(Variant(filter=True)).state_dict())
+    form = FastForm(copy.deepcopy(reference), DTYPES[precision]).cuda()
+    frames, xy = torch.from_numpy(probe_frames(100))[None], torch.linspace(10, 50, 200).reshape(1, 100, 2)
+    gradients = []
+    for model, device in ((reference, "cpu"), (form, "cuda")):
+        heatmap_loss(*model(frames.to(device)), xy.to(device), 1).backward()
+        gradients.append(torch.cat([parameter.grad.flatten().cpu() for parameter in model.parameters()]))
+    assert torch.cosine_similarity(*gradients, dim=0) > 0.95
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_what_the_gpu_trains_scores_the_same_on_the_cpu(gpu, tmp_path, precision):
+    pytest.importorskip("scipy")
+    from tdt_deploy import Tracker, simulate, train
+
+    eyes = simulate(tmp_path / "eyes", 3, 1)
+    recipe = load_recipe(steps=20, batch=4, window=20, precision=precision, validations=1)
+    run = train(tmp_path / "eyes", tmp_path / "run", recipe, validation=eyes[0], init="demo", device="cuda")
+    start, end = (report.accuracy.mean_px for report in run.history.reports)
+    [held_out] = Data(eyes[0]).recordings()
+    with Tracker.open(run.last) as tracker:
+        on_cpu = accuracy(tracker.track(held_out).network_xy, held_out.truth().xy)
+    assert end != start and end == pytest.approx(on_cpu.mean_px, abs=0.1)
 
 
 @pytest.mark.parametrize("live", [False, True])
