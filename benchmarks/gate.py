@@ -47,7 +47,7 @@ GATED = [
 ]
 BUDGETED = ["onnxruntime-fp32-window.onnx", *GATED]
 THREADS = 2
-COMPARISON_S = 20
+COMPARISON_S = 15
 MAX_LOSS_PX = 0.25  # on one short eye, another rounding alone can cost a tenth
 BUDGET_SHARE = 0.75
 

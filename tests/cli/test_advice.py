@@ -28,7 +28,7 @@ JOBS = [
     "calibrate {checkpoint} --data {data} -o a.json",
     "tune {checkpoint} --data {data} -o a.onnx",
     "bench --engine {checkpoint} --data {data}",
-    "compare {checkpoint} {checkpoint} --data {data}",
+    "compare {checkpoint} {checkpoint} --data {data} --window 5",
     "track {data} --engine {checkpoint} -o a.csv",
     "train {data} --init {checkpoint} -o run",
 ]

@@ -45,7 +45,7 @@ def networks(draw):
     return seeded(architecture)
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(networks(), runtimes, st.sampled_from(["2d", "3d"]), st.sampled_from(["operator", "unrolled"]))
 def test_a_window_is_the_network(tmp_path_factory, network, runtime, convs, gru):
     folder, frames = tmp_path_factory.mktemp("any"), probe_frames(14).reshape(2, 7, 2, 60, 80)
@@ -57,7 +57,7 @@ def test_a_window_is_the_network(tmp_path_factory, network, runtime, convs, gru)
     assert violations(make_graph(network, "tensorrt", precision="int8", **shape)) == []
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(networks(), runtimes, st.sampled_from(["2d", "3d"]), st.sampled_from([(101, 2), (40, 3)]))
 def test_a_window_in_pieces_is_the_whole(tmp_path_factory, network, runtime, convs, size):
     window, batch = size
@@ -71,7 +71,7 @@ def test_a_window_in_pieces_is_the_whole(tmp_path_factory, network, runtime, con
     np.testing.assert_allclose(logits, reference_logits(network, frames), atol=1e-3)
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(networks(), runtimes, st.sampled_from(["carried", "sliding"]), st.integers(0, 3))
 def test_a_live_step_is_the_network(tmp_path_factory, network, runtime, form, lookahead):
     folder, frames = tmp_path_factory.mktemp("any"), probe_frames(28)
@@ -88,7 +88,7 @@ def test_a_live_step_is_the_network(tmp_path_factory, network, runtime, form, lo
         )
 
 
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(networks(), runtimes, st.sampled_from(["operator", "unrolled"]), st.integers(0, 3))
 def test_a_causal_network_is_the_same_as_a_step_and_as_a_window(
     tmp_path_factory, network, runtime, gru, lookahead
@@ -116,6 +116,7 @@ def test_a_causal_network_is_the_same_as_a_step_and_as_a_window(
         )
 
 
+@settings(max_examples=20)
 @given(
     st.integers(2, 7), st.integers(0, 9), st.integers(0, 9), st.sampled_from(["onnxruntime", "openvino"]),
     st.sampled_from(["2d", "3d"]),

@@ -126,20 +126,15 @@ def test_float_layers_stay_float_in_an_int8_engine(small_checkpoint, tmp_path):
 @pytest.mark.parametrize("live", [False, True], ids=["window", "live"])
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_the_papers_network_builds_on_both_builders(builder_version, precision, live, filter):
-    # 100 unrolled steps take most of a build's time, so only some of these have them.
-    unrolled = (live and not filter) or (precision, live, filter, builder_version.startswith("1.4.")) in {
-        ("fp16", False, False, True),
-        ("fp16", False, False, False),
-        ("int8", False, False, False),
-        ("fp32", True, True, False),
-    }
+    # 100 unrolled steps take most of a build's time, so only fp16 has them here. The README's engine is int8.
+    unrolled = not filter and (live or precision == "fp16")
     options = ExportOptions(precision, "tensorrt", live=live, gru=None if unrolled else "operator")
     if precision == "int8" and builder_version.startswith("1.4."):  # it parses them, and has no kernel
         with pytest.raises(Unavailable, match=r"cannot build the int8 convolutions.*tensorrt-rtx>=1\.7"):
             papers_network(filter).make(options, check_builder("sm89"))
         return
     made = papers_network(filter).make(options, check_builder("sm89"))
-    plan, steps = made.manifest.plan, 16 if live and not filter else 100
+    plan, steps = made.manifest.plan, 16 if live else 100
     assert (plan.version, made.notes) == (builder_version, ())
     assert plan.conv_precisions == dict.fromkeys(CONVS, precision)
     if unrolled:

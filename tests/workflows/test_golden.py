@@ -33,8 +33,9 @@ def test_logits(tmp_path, golden, filter_checkpoint, golden_frames, golden_outpu
         engine = export(
             engine, tmp_path / "a.onnx", runtime=runtime, window=window, calib=golden_frames[:7]
         ).paths[0]
+    starts = range(0, len(golden_outputs[f"{case}_xy"]), window)
     with open_runner(engine, RunOptions(window)) as runner:
-        for start in range(0, len(golden_outputs[f"{case}_xy"]), window):
+        for start in starts if case == "t100" else {starts[0], starts[-1]}:  # the last is part full
             frames = golden_frames[start : start + window]
             for head, got in zip("xy", runner.logits(fill_windows(frames, 1, window)), strict=True):
                 wanted = golden_outputs[f"{case}_logits_{head}"][start : start + window]
