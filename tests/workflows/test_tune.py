@@ -23,7 +23,7 @@ def test_the_winner_is_written_with_a_recipe_that_makes_it_again(tmp_path, cli, 
 
 
 @pytest.mark.slow
-def test_the_worst_layer_stays_in_float(tmp_path, small_checkpoint, monkeypatch, brief):
+def test_the_worst_layer_stays_in_float(tmp_path, small_checkpoint, monkeypatch):
     calibrate_on = tuning.calibrate_on
 
     def with_one_ruined_range(*arguments):
