@@ -90,7 +90,8 @@ def _picture(recording: Recording, recent: list[_Moment], new: int) -> Image.Ima
         state, colour = ("tracking", GREEN) if now.valid else ("no eye", GREY)
     if colour != GREEN:
         draw.rectangle((0, 0, _WIDTH - 1, _HEIGHT - 1), outline=colour, width=4)
-    draw.line([tuple(moment.xy) for moment in recent if moment.valid], colour, 2)
+    if trail := [tuple(moment.xy) for moment in recent if moment.valid]:
+        draw.line(trail, colour, 2)
     draw.ellipse(_around(now.xy, _RING_RADIUS), outline=colour, width=3)
     # At 20 Hz, the newest label is a few frames old.
     labels = (moment.label_xy for moment in reversed(recent[-recording.label_stride :]))

@@ -46,12 +46,13 @@ def _mp4(file: BinaryIO) -> Iterator[AddPicture]:
     with av.open(file, "w", format="mp4") as container:
         container.metadata["comment"] = VIDEO_COMMENT
         stream = container.add_stream("h264", PICTURES_PER_S, {"preset": "ultrafast", "crf": "26"})
-        stream.pix_fmt = "yuv420p"  # the one that every player shows
-        stream.codec_context.thread_count = 1  # the other cores are the network's
+        codec = stream.codec_context
+        codec.pix_fmt = "yuv420p"  # the one that every player shows
+        codec.thread_count = 1  # the other cores are the network's
 
         def add(picture: Image.Image) -> None:
-            if not stream.codec_context.is_open:
-                stream.width, stream.height = picture.size
+            if not codec.is_open:
+                codec.width, codec.height = picture.size
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(picture.convert("RGB")))))
 
         yield add

@@ -1,7 +1,8 @@
 """The batches of one phase. Each depends on the seed and its number alone, so a run can resume anywhere."""
 
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -10,6 +11,10 @@ from torch import Tensor
 from tdt_deploy.training.augment import augment
 from tdt_deploy.training.cache import Cached
 from tdt_deploy.training.recipe import Recipe
+
+_GPU_LOADERS = 2  # processes that prepare batches. On a CPU they would only take cores from the network
+# Python's default way to start them imports the caller's script again, and so would begin its training anew.
+_START_METHOD = "fork" if sys.platform == "linux" else None
 
 
 class Batches(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
@@ -38,6 +43,16 @@ class Batches(torch.utils.data.Dataset[tuple[Tensor, Tensor]]):
         """This process's frames (B, T, C, 60, 80) and labels (B, T, 2)."""
         frames, xy = zip(*(self._sample(step * self.phase.batch + at) for at in self.share), strict=True)
         return torch.from_numpy(np.stack(frames)), torch.from_numpy(np.stack(xy)).float()
+
+    def loader(self, steps: range, for_gpu: bool) -> Iterable[tuple[Tensor, Tensor]]:
+        return torch.utils.data.DataLoader(
+            self,
+            batch_size=None,
+            sampler=steps,
+            num_workers=_GPU_LOADERS if for_gpu else 0,
+            multiprocessing_context=_START_METHOD if for_gpu else None,
+            pin_memory=for_gpu,
+        )
 
     def _sample(self, number: int) -> tuple[np.ndarray, np.ndarray]:
         epoch, place = divmod(number, len(self.windows))

@@ -29,7 +29,6 @@ from tdt_deploy.training.validate import evaluating, validate
 from tdt_deploy.training.world import World, join_world
 
 SAVE_EVERY_S = 30
-_GPU_LOADERS = 2  # processes that prepare batches. On a CPU they would only take cores from the network
 
 
 @dataclass(frozen=True)
@@ -225,14 +224,7 @@ def _remaining(
         if not steps:
             continue
         stepper.start_phase(batches.phase)
-        loader = torch.utils.data.DataLoader(
-            batches,
-            batch_size=None,
-            sampler=steps,
-            num_workers=_GPU_LOADERS if on_gpu else 0,
-            pin_memory=on_gpu,
-        )
-        for step, (frames, xy) in zip(steps, loader, strict=True):
+        for step, (frames, xy) in zip(steps, batches.loader(steps, on_gpu), strict=True):
             yield frames, xy, float(np.interp(step, (0, len(batches)), batches.phase.sigma_px))
 
 

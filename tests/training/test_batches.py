@@ -1,4 +1,7 @@
 import os
+import pickle
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -65,6 +68,25 @@ def test_processes_share_out_the_same_batch_and_speeding_up_keeps_labels_with_fr
     assert torch.equal(frames[:, :, 0, 0, 0].float(), xy[..., 0])
     assert set(xy[..., 0].diff().flatten().tolist()) == {1, 2, 3}
     assert torch.equal(Batches(recordings, recipe, 0, rank=1, processes=2)[7][0], frames[1::2])
+
+
+LOADING = """
+import pathlib, pickle, torch
+print("begun", flush=True)
+batches = pickle.loads(pathlib.Path("batches").read_bytes())
+loaded = [frames for frames, _ in batches.loader(range(2, 5), for_gpu=True)]
+print([torch.equal(frames, batches[step][0]) for step, frames in enumerate(loaded, 2)])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks safely")
+def test_a_gpus_loaders_give_the_same_batches_and_do_not_run_the_callers_script_again(tmp_path):
+    batches = Batches([numbered(tmp_path / "one", 0, 50)], Recipe(phase=(Phase(batch=2, window=4),)), 0)
+    (tmp_path / "batches").write_bytes(pickle.dumps(batches))
+    (tmp_path / "script.py").write_text(LOADING)
+    output = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, text=True)
+    assert output.splitlines() == ["begun", "[True, True, True]"]
 
 
 @pytest.mark.parametrize("representation", ["binary_map", "voxel_grid"])

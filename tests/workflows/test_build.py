@@ -8,6 +8,7 @@ import shlex
 import sys
 from importlib import metadata
 from pathlib import Path
+from types import SimpleNamespace
 
 import fake_gpu
 import onnx
@@ -67,16 +68,16 @@ def papers_network(filter):
 
 @pytest.fixture(params=["pinned", "oldest"])
 def builder_version(request, monkeypatch):
-    """The oldest is the `rtx` extra's lower bound. Builds run in a child process, which takes our path."""
+    """The oldest is the `rtx` extra's lower bound. Builds run in a child process, so in any Python."""
     if request.param == "pinned":
         return metadata.version("tensorrt-rtx")
-    folder = Path(sys.prefix, "oldest-rtx")
-    if not folder.is_dir():
+    python, checkout = Path(sys.prefix, "tools", "bin", "python"), Path(__file__).parents[2]
+    if not python.exists():
         (pytest.fail if os.environ.get("TDT_REQUIRE_SHARED") else pytest.skip)(
             ".ci/run installs the oldest builder"
         )
-    monkeypatch.syspath_prepend(folder)
-    return re.search(r"tensorrt-rtx>=([\d.]+)", (Path(__file__).parents[2] / "pyproject.toml").read_text())[1]
+    monkeypatch.setattr("tdt_deploy.convert.engine.sys", SimpleNamespace(executable=python, path=[checkout]))
+    return re.search(r"tensorrt-rtx>=([\d.]+)", (checkout / "pyproject.toml").read_text())[1]
 
 
 @pytest.mark.slow
