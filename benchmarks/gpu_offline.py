@@ -36,7 +36,9 @@ def fill(arguments):
     tags = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in GLIBC_MINORS)]
     command = [sys.executable, "-m", "pip", "download", "-q", "--only-binary=:all:"]
     command += [f"--platform={tag}_{arguments.machine}" for tag in tags]
-    command += ["--python-version", arguments.python_version, "-c", CHECKOUT / "constraints.txt"]
+    command += ["--python-version", arguments.python_version]
+    if arguments.python_version == (CHECKOUT / ".python-version").read_text().strip():
+        command += ["-c", CHECKOUT / "constraints.txt"]  # some of these have no build for an older Python
     with tempfile.TemporaryDirectory() as scratch:
         if status := subprocess.call([*command, "-d", scratch, *NEEDS.split(), *arguments.also]):
             return status
